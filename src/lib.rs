@@ -1,0 +1,6 @@
+//! duly: say how long a command can wait, and it starts in time, without overloading the machine.
+//!
+//! The library exists for the binary, its tests and its benchmarks; `docs/architecture.md` maps it.
+
+pub mod model;
+pub mod protocol;

@@ -1,0 +1,119 @@
+//! Runs of a task, and the nodes that they run on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, Cpus, Incarnation, Node, Owner, Resource, Size, Span, Wall, named, suggestion};
+
+named! {
+    Outcome {
+        Success = "success",
+        /// It exited with a status other than 0.
+        Exit = "exit",
+        Signal = "signal",
+        Cap = "cap",
+        Memory = "memory",
+        /// It could not start.
+        Spawn = "spawn",
+        /// The machine or the runner died under it.
+        Lost = "lost",
+        Cancelled = "cancelled",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    /// The runner that it was meant for.
+    pub incarnation: Incarnation,
+    pub placement: Placement,
+    /// When it was admitted and, once it has ended, when its first process started.
+    pub started_at: Wall,
+    pub end: Option<End>,
+}
+
+/// What an attempt holds, and where.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub node: Node,
+    pub cpus: Cpus,
+    pub memory: Size,
+    /// Its items of each resource that lists them, such as the numbers of GPUs.
+    pub items: Vec<(String, Vec<String>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub finished_at: Wall,
+    pub outcome: Outcome,
+    /// With `spawn`: 127 if the program was not found, 126 otherwise.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// The time that it ran for, pauses left out.
+    pub ran: Span,
+    pub cpu: Span,
+    pub peak_memory: Size,
+    /// How many processes outlived the first.
+    pub leftovers: u32,
+    /// Bytes of output, and how many of them the log does not hold.
+    pub output: Size,
+    pub dropped: Size,
+    /// What else its owner should know, such as why it could not start.
+    pub message: Option<String>,
+}
+
+impl End {
+    /// An end about which nothing was measured.
+    pub fn bare(finished_at: Wall, outcome: Outcome) -> Self {
+        Self {
+            finished_at,
+            outcome,
+            exit_code: None,
+            signal: None,
+            ran: Span::ZERO,
+            cpu: Span::ZERO,
+            peak_memory: Size::ZERO,
+            leftovers: 0,
+            output: Size::ZERO,
+            dropped: Size::ZERO,
+            message: None,
+        }
+    }
+}
+
+/// What a node offers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub cpus: Cpus,
+    pub memory: Size,
+    /// How many attempts it can have at once.
+    pub slots: u32,
+    pub resources: BTreeMap<String, Resource>,
+    pub labels: BTreeSet<String>,
+    /// Owners who have no account there, and so get no task there.
+    pub strangers: BTreeSet<Owner>,
+}
+
+/// A measurement of a node, and of what each attempt there used since the last one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// The whole machine, other programs included, whatever duly's budgets are.
+    pub total: Usage,
+    pub used: Usage,
+    pub attempts: Vec<(AttemptId, Usage)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpus: Cpus,
+    pub memory: Size,
+}
+
+/// Attempts recorded ahead of their admission, so that each can start without waiting for a commit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clearance {
+    pub node: Node,
+    pub incarnation: Incarnation,
+    pub attempts: Vec<AttemptId>,
+}

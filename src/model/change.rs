@@ -1,0 +1,73 @@
+//! What the scheduler asks to have stored, and what it is given back after a restart.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Attempt, Clearance, Cpus, Digest, Firings, Id, Job, JobSpec, Key, Node, Order, Outline, Owner, Progress, Size,
+    Span, Task, Time,
+};
+
+/// Each writes or removes whole records, and later ones win.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// The highest id given out.
+    LastId(Id),
+    Job(Job),
+    RemoveJob(Id),
+    /// A new task, or an edit of one.
+    Task(Box<Task>),
+    Progress(Id, Progress),
+    Attempt(Box<Attempt>),
+    /// With its progress and attempts. It need not exist.
+    RemoveTask(Id),
+    Key(Key),
+    RemoveKey(Digest),
+    /// The job's name is the schedule's.
+    Schedule(Owner, Arc<JobSpec>),
+    Firings(Owner, String, Firings),
+    /// With its firings.
+    RemoveSchedule(Owner, String),
+    Order(Order),
+    /// The order of this number is done up to and including this task.
+    OrderCursor(u64, Id),
+    /// With its cursor.
+    RemoveOrder(u64),
+    Lesson(Digest, Lesson),
+    RemoveLesson(Digest),
+    Drained(Drained),
+    Clearance(Clearance),
+}
+
+/// Given back in any order.
+#[derive(Clone, Debug)]
+pub enum Record {
+    LastId(Id),
+    Job(Job),
+    /// With its latest attempt, if that has not ended.
+    Task(Outline, Option<Progress>, Option<Box<Attempt>>),
+    Key(Key),
+    Schedule(Owner, Arc<JobSpec>, Firings),
+    Order(Order, Option<Id>),
+    Lesson(Digest, Lesson),
+    Drained(Drained),
+    Clearance(Clearance),
+}
+
+/// Where nothing new is admitted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drained {
+    pub everywhere: bool,
+    pub nodes: std::collections::BTreeSet<Node>,
+}
+
+/// What the runs of one owner's name or command taught.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lesson {
+    /// The last two run times, the latest first.
+    pub runs: [Span; 2],
+    pub cpus: Cpus,
+    pub memory: Size,
+    pub updated: Time,
+}

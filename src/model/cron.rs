@@ -1,0 +1,103 @@
+//! Cron times, with cron's own meaning, in a zone from the system's database.
+
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::{Span, Wall};
+
+#[derive(Clone, Debug)]
+pub struct Cron {
+    times: Times,
+    zone: TimeZone,
+}
+
+#[derive(Clone, Debug)]
+enum Times {
+    Every(Span),
+    /// `fixed` if neither the minute nor the hour is a wildcard.
+    Fields {
+        pattern: Box<croner::Cron>,
+        fixed: bool,
+    },
+}
+
+impl Cron {
+    /// Without a `zone`, the machine's.
+    pub fn parse(text: &str, zone: Option<&str>) -> Result<Self, String> {
+        let unknown = |name| format!("{name:?} is not a time zone on this machine; names look like Europe/Berlin");
+        let zone = match zone {
+            Some(name) => TimeZone::get(name).map_err(|_| unknown(name))?,
+            None => TimeZone::system(),
+        };
+        let times = Times::parse(text.trim()).map_err(|fault| format!("the schedule {text:?} {fault}"))?;
+        let cron = Self { times, zone };
+        match cron.next_after(Wall(0)) {
+            Some(_) => Ok(cron),
+            None => Err(format!("the schedule {text:?} names a date that never comes")),
+        }
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
+    pub fn next_after(&self, time: Wall) -> Option<Wall> {
+        match &self.times {
+            Times::Every(span) => Some(time + *span),
+            Times::Fields { pattern, .. } => {
+                let second = Timestamp::from_second(time.0.div_euclid(Span::SECOND.0 as i64)).ok()?;
+                let next = pattern.find_next_occurrence(&second.to_zoned_datetime(self.zone.clone()), false).ok()?;
+                Some(Wall(next.timestamp().as_microsecond()))
+            }
+        }
+    }
+
+    /// The firing that follows one due at `due` and made at `now`. An interval keeps its beat.
+    pub fn following(&self, due: Wall, now: Wall) -> Option<Wall> {
+        match self.times {
+            Times::Every(span) => Some(due + Span(((now - due).0 / span.0 + 1) * span.0)),
+            Times::Fields { .. } => self.next_after(now.max(due)),
+        }
+    }
+
+    /// Whether it names times of day, which should not come twice when the clock is set back.
+    pub fn is_fixed_time(&self) -> bool {
+        matches!(self.times, Times::Fields { fixed: true, .. })
+    }
+}
+
+impl Times {
+    /// The error is the rest of a sentence about the text.
+    fn parse(text: &str) -> Result<Self, String> {
+        if let Some(interval) = text.strip_prefix("@every") {
+            return match interval.parse::<Span>() {
+                Ok(span) if span >= Span::SECOND => Ok(Self::Every(span)),
+                Ok(_) => Err("has an interval under the limit of 1s".into()),
+                Err(fault) => Err(format!("has no valid interval: {fault}")),
+            };
+        }
+        let text = match text.to_ascii_lowercase().as_str() {
+            "@yearly" | "@annually" => "0 0 1 1 *",
+            "@monthly" => "0 0 1 * *",
+            "@weekly" => "0 0 * * 0",
+            "@daily" | "@midnight" => "0 0 * * *",
+            "@hourly" => "0 * * * *",
+            "@reboot" => return Err("is not a time; a systemd unit starts a command at boot".into()),
+            _ => text,
+        };
+        let fields: Vec<_> = text.split_whitespace().collect();
+        let ([minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday]) = fields[..] else {
+            return Err("needs five fields (minute hour day month weekday), or a word such as @daily or @every".into());
+        };
+        let starred = |field: &str| field.starts_with('*');
+        let parser = CronParser::builder()
+            .seconds(Seconds::Optional)
+            .year(Year::Disallowed)
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            // In cron either day field may match, unless one of them starts with a star.
+            .dom_and_dow(starred(day) || starred(weekday))
+            .build();
+        let pattern = parser.parse(&fields.join(" ")).map_err(|fault| format!("is not valid: {fault}"))?;
+        Ok(Self::Fields { pattern: pattern.into(), fixed: !starred(minute) && !starred(hour) })
+    }
+}

@@ -1,0 +1,31 @@
+//! Tasks, jobs, schedules, units and settings, with their parsing and validation.
+
+mod attempt;
+mod change;
+mod cron;
+pub mod document;
+mod env;
+mod hours;
+mod id;
+mod notice;
+mod order;
+mod plan;
+mod progress;
+mod raw;
+mod reason;
+mod refusal;
+mod schedule;
+mod settings;
+mod spec;
+mod submission;
+mod task;
+mod text;
+mod time;
+mod topology;
+mod units;
+
+pub use self::{
+    attempt::*, change::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, plan::*, progress::*, raw::*,
+    reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*, time::*, topology::*,
+    units::*,
+};

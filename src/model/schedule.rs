@@ -1,0 +1,61 @@
+//! Jobs that are submitted at cron times.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{At, Cron, Id, JobSpec, Overlap, Owner, Refusal, Submission, Target, Wall};
+
+/// A valid schedule, ready to fire.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub name: String,
+    pub cron: Cron,
+    pub overlap: Overlap,
+    pub catch_up: bool,
+    pub submission: Submission,
+    /// As it was written, which is also how it is stored.
+    pub spec: Arc<JobSpec>,
+}
+
+impl Schedule {
+    pub fn new(owner: Owner, spec: Arc<JobSpec>) -> Result<Self, Refusal> {
+        let name = spec.name.clone().ok_or_else(|| Refusal::invalid("a job with a `schedule` needs a `name`"))?;
+        let times = spec.schedule.as_deref().ok_or_else(|| Refusal::invalid("the job has no `schedule`"))?;
+        let cron = Cron::parse(times, spec.timezone.as_deref()).map_err(Refusal::invalid)?;
+        let submission = Submission::job(owner, JobSpec::clone(&spec), true)?;
+        if !submission.keys.is_empty() {
+            return Err(Refusal::invalid(
+                "a schedule cannot have a `key`: every firing after the first would match it",
+            ));
+        }
+        for (index, task) in submission.tasks.iter().enumerate() {
+            let fault = if matches!(task.at, Some(At::Exact(_))) {
+                "has a date for `at`; in a schedule, give a delay such as 10m"
+            } else if task.after.iter().any(|(target, _)| matches!(target, Target::Earlier(_))) {
+                "depends on an id; in a schedule, tasks depend on each other by name"
+            } else if task.body.attached {
+                "is `attached`, but nothing attaches to a schedule's tasks"
+            } else {
+                continue;
+            };
+            return Err(Refusal::invalid(format!("{} {fault}", submission.label(index))).at(index));
+        }
+        let (overlap, catch_up) = (spec.overlap.unwrap_or_default(), spec.catch_up.unwrap_or(true));
+        Ok(Self { name, cron, overlap, catch_up, submission, spec })
+    }
+}
+
+/// Where a schedule stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Firings {
+    /// Missing once it will never fire again.
+    pub next: Option<Wall>,
+    /// The cron time that it last fired for.
+    pub last: Option<Wall>,
+    pub paused: bool,
+    /// A firing waits for the last run to finish.
+    pub pending: bool,
+    /// Its latest jobs, the newest last.
+    pub runs: Vec<Id>,
+}

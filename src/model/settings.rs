@@ -1,0 +1,169 @@
+//! The configuration file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Capacity, Cpus, Hours, Owner, Size, Span, Usage, document};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Settings {
+    /// By default all that the daemon may use.
+    pub cpus: Option<Cpus>,
+    /// By default 80% of what the daemon may use.
+    pub memory: Option<Size>,
+    pub urgent_within: Span,
+    pub max_pause: Span,
+    pub keep: Span,
+    pub log_limit: Size,
+    pub max_tasks: u64,
+    pub max_running: u32,
+    pub metrics: Option<SocketAddr>,
+    pub peak: Peak,
+    #[serde(deserialize_with = "resources")]
+    pub resources: BTreeMap<String, Resource>,
+    pub tiers: BTreeMap<String, Tier>,
+    pub notify: Notify,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cpus: None,
+            memory: None,
+            urgent_within: Span::seconds(5 * 60),
+            max_pause: Span::seconds(15 * 60),
+            keep: Span::seconds(30 * 86_400),
+            log_limit: Size(256 << 20),
+            max_tasks: 5_000_000,
+            max_running: 1_000,
+            metrics: None,
+            peak: Peak::default(),
+            resources: BTreeMap::new(),
+            tiers: BTreeMap::new(),
+            notify: Notify::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Peak {
+    pub utilization: f64,
+    pub hours: Vec<Hours>,
+}
+
+impl Default for Peak {
+    fn default() -> Self {
+        Self { utilization: 0.8, hours: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub count: u32,
+    /// Empty if its units have no names.
+    pub items: Vec<String>,
+}
+
+fn resources<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Resource>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a resource is a count, or a list of names in quotes such as [\"0\", \"1\"]")]
+    enum Written {
+        Count(u32),
+        Items(Vec<String>),
+    }
+    let resource = |written| match written {
+        Written::Count(count) => Resource { count, items: Vec::new() },
+        Written::Items(items) => Resource { count: items.len() as u32, items },
+    };
+    let written = BTreeMap::<String, Written>::deserialize(deserializer)?;
+    Ok(written.into_iter().map(|(name, written)| (name, resource(written))).collect())
+}
+
+/// The share and the limits of each of its users.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tier {
+    pub users: Vec<Owner>,
+    pub share: f64,
+    pub max_cpus: Option<Cpus>,
+    /// Unfinished tasks.
+    pub max_tasks: Option<u64>,
+}
+
+const NO_TIER: &Tier = &Tier { users: Vec::new(), share: 1.0, max_cpus: None, max_tasks: None };
+
+impl Default for Tier {
+    fn default() -> Self {
+        NO_TIER.clone()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Notify {
+    pub command: Option<String>,
+    pub waiting: Span,
+}
+
+impl Default for Notify {
+    fn default() -> Self {
+        Self { command: None, waiting: Span::HOUR }
+    }
+}
+
+impl Settings {
+    /// `file` is its name, for messages.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, String> {
+        let settings: Self = document::toml(file, document::text(file, bytes)?)?;
+        settings.check().map_err(|fault| format!("{file}: {fault}"))?;
+        Ok(settings)
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.cpus == Some(Cpus::ZERO) || self.memory == Some(Size::ZERO) || self.max_running == 0 {
+            return Err("`cpus`, `memory` and `max_running` must be above zero; `duly drain` stops admission".into());
+        }
+        if !(self.peak.utilization > 0.0 && self.peak.utilization <= 1.0) {
+            return Err("`peak.utilization` is a fraction above 0 and up to 1, such as 0.8".into());
+        }
+        for (name, resource) in &self.resources {
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+                return Err(format!("the resource {name:?} needs a name of letters, digits, _ and -"));
+            }
+            if resource.items.iter().collect::<BTreeSet<_>>().len() < resource.items.len() {
+                return Err(format!("the resource {name:?} lists an item twice"));
+            }
+        }
+        let mut tiered = BTreeSet::new();
+        for (name, tier) in &self.tiers {
+            if !(tier.share > 0.0 && tier.share.is_finite()) {
+                return Err(format!("the share of tier {name:?} must be a number above zero"));
+            }
+            if let Some(user) = tier.users.iter().find(|user| !tiered.insert(*user)) {
+                return Err(format!("the user {:?} is listed twice in the tiers", user.as_str()));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tier(&self, owner: &Owner) -> &Tier {
+        self.tiers.values().find(|tier| tier.users.contains(owner)).unwrap_or(NO_TIER)
+    }
+
+    /// What a node with these settings offers, on a machine of which it may use `allowed`.
+    pub fn capacity(&self, allowed: Usage) -> Capacity {
+        Capacity {
+            cpus: self.cpus.filter(|cpus| *cpus != Cpus::ALL).unwrap_or(allowed.cpus),
+            memory: self.memory.unwrap_or(allowed.memory.scaled(0.8)),
+            slots: self.max_running,
+            resources: self.resources.clone(),
+            ..Capacity::default()
+        }
+    }
+}

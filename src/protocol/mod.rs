@@ -1,0 +1,5 @@
+//! What crosses the two sockets: the HTTP API, and the messages between daemon and runner.
+
+pub mod api;
+pub mod runner;
+pub mod stream;

@@ -1,0 +1,148 @@
+//! Messages between the daemon and a runner.
+//!
+//! Each is four bytes of length, least significant first, and then postcard. An upgraded daemon meets the old runner,
+//! so variants are only ever added at the end, and sent only to a runner whose `Hello` has a version that knows them.
+//!
+//! A connection's first message is a `Purpose`. The control connection then carries `Report`s and `Request`s.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::model::{
+    AttemptId, Blob, Cpus, End, Env, Id, Incarnation, Leftovers, Load, Owner, Raw, Size, Span, Usage, Wall,
+};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// Replaces any earlier control connection, unless that had a higher `epoch`: a former leader is turned away.
+    Control { version: u32, epoch: u64 },
+    /// The runner writes the log and closes; with `follow`, once the attempt has ended. A log that does not exist is
+    /// empty.
+    Log { attempt: AttemptId, follow: bool, format: LogFormat },
+    /// Comes with one descriptor: the socket of the client attached to this task, on which the runner then speaks
+    /// `stream` frames, whatever happens to the daemon. The runner closes this connection once it has it.
+    Attach { task: Id },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    /// Both streams in the order written, with a line of text where there is a gap.
+    #[default]
+    Merged,
+    Stdout,
+    Stderr,
+    /// `stream` frames, the last of which is `End` if the attempt has ended.
+    Frames,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Ignored if the runner has this attempt or its result.
+    Start(Box<Launch>),
+    /// SIGTERM now, and SIGKILL after its grace.
+    Cancel(AttemptId),
+    /// These two do nothing where it is so already.
+    Pause(AttemptId),
+    Resume(AttemptId),
+    /// These results are committed.
+    Forget(Vec<AttemptId>),
+    /// Whether to send `Load` every second or so even while no attempt is running.
+    WatchLoad(bool),
+    /// Removes the logs of each task's attempts up to and including this one.
+    RemoveLogs(Vec<AttemptId>),
+    Notify(Box<Notification>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub owner: Owner,
+    /// The program is found on the PATH of the task's environment.
+    pub argv: Vec<Raw>,
+    /// The owner's home if missing, and from there if relative.
+    pub cwd: Option<Raw>,
+    pub umask: Option<u32>,
+    /// A minimal login environment if missing.
+    pub base_env: Option<Env>,
+    /// Laid over the base: the task's own `env`, and duly's variables.
+    pub env: Vec<(String, Raw)>,
+    pub stdin: Option<Blob>,
+    pub cpus: Cpus,
+    /// Only memory that was stated.
+    pub memory_limit: Option<Size>,
+    pub cap: Option<Span>,
+    pub kill_grace: Span,
+    pub leftovers: Leftovers,
+    pub log_limit: Size,
+    /// It starts once its client is attached. If none comes soon, or it goes away, the attempt is cancelled.
+    pub attached: bool,
+}
+
+/// A notify command: run in /bin/sh, in the user's home, with a minimal login environment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notification {
+    pub number: u64,
+    pub user: Owner,
+    pub command: String,
+    pub env: Vec<(String, Raw)>,
+    pub stdin: Raw,
+    pub time_limit: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    /// Always first.
+    Hello(Box<Hello>),
+    Finished(Box<Finished>),
+    Load(Load),
+    /// The client attached to this task went away.
+    Detached(Id),
+    /// The error says how the command failed, with the end of its output.
+    Notified {
+        number: u64,
+        result: Result<(), String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    pub incarnation: Incarnation,
+    /// Earlier incarnations that exited cleanly: an attempt meant for one, and not in `finished`, never started.
+    pub clean: Vec<Incarnation>,
+    pub running: Vec<AttemptId>,
+    /// Results that no daemon has committed, its predecessors' included.
+    pub finished: Vec<Finished>,
+    /// The CPUs and memory that its tasks may use together.
+    pub allowed: Usage,
+    /// How many attempts at once its descriptors allow.
+    pub slots: u32,
+    /// Whether attempts get cgroups, or else process groups.
+    pub cgroups: bool,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub attempt: AttemptId,
+    pub started_at: Wall,
+    pub end: End,
+}
+
+/// Appends a message to `buffer`.
+pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
+    let start = buffer.len();
+    buffer.extend([0; 4]);
+    postcard::to_io(message, &mut *buffer).expect("messages serialise");
+    let length = (buffer.len() - start - 4) as u32;
+    buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// The first message in `buffer` and the number of bytes that it took, once all of it is there.
+pub fn decode<T: DeserializeOwned>(buffer: &[u8]) -> Result<Option<(T, usize)>, postcard::Error> {
+    let Some((length, rest)) = buffer.split_first_chunk() else { return Ok(None) };
+    let Some(message) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
+    Ok(Some((postcard::from_bytes(message)?, 4 + message.len())))
+}
