@@ -1,5 +1,6 @@
 //! What crosses the two sockets: the HTTP API, and the messages between daemon and runner.
 
 pub mod api;
+pub mod paths;
 pub mod runner;
 pub mod stream;

@@ -1,0 +1,73 @@
+//! Where the sockets and the state are by default, and how a socket is reached however long its path is.
+
+use std::{
+    env,
+    fs::{self, File, Permissions},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{FileTypeExt, OpenOptionsExt, PermissionsExt},
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+pub const SYSTEM_SOCKET: &str = "/run/duly/duly.sock";
+
+/// The state of the user's own daemon.
+pub fn user_state() -> io::Result<PathBuf> {
+    Ok(xdg("XDG_STATE_HOME", ".local/state")?.join("duly"))
+}
+
+pub fn user_config() -> io::Result<PathBuf> {
+    Ok(xdg("XDG_CONFIG_HOME", ".config")?.join("duly/duly.toml"))
+}
+
+fn xdg(variable: &str, under_home: &str) -> io::Result<PathBuf> {
+    let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    named
+        .or_else(|| Some(env::home_dir()?.join(under_home)))
+        .ok_or_else(|| io::Error::other(format!("this user has no home folder; set HOME or {variable}")))
+}
+
+pub fn socket(state: &Path) -> PathBuf {
+    state.join("duly.sock")
+}
+
+/// The state of the runner that a daemon starts for itself.
+pub fn runner_state(state: &Path) -> PathBuf {
+    state.join("runner")
+}
+
+pub fn runner_socket(runner_state: &Path) -> PathBuf {
+    runner_state.join("runner.sock")
+}
+
+pub fn connect(socket: &Path) -> io::Result<UnixStream> {
+    with_short_path(socket, |path| UnixStream::connect(path))
+}
+
+/// Listens with these permissions, in place of a socket that nothing listens on any more.
+pub fn listen(socket: &Path, mode: u32) -> io::Result<UnixListener> {
+    let is_socket = fs::symlink_metadata(socket).is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && connect(socket).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        fs::remove_file(socket)?;
+    }
+    let listener = with_short_path(socket, |path| UnixListener::bind(path))?;
+    fs::set_permissions(socket, Permissions::from_mode(mode))?;
+    Ok(listener)
+}
+
+/// A socket's address holds 107 bytes, so a longer path goes through a descriptor of its folder.
+fn with_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    const LONGEST: usize = 107;
+    match (socket.parent(), socket.file_name()) {
+        (Some(folder), Some(name)) if socket.as_os_str().len() > LONGEST => {
+            let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+            act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => act(socket),
+    }
+}
