@@ -1,7 +1,27 @@
 //! The frames in which output travels with its two streams kept apart, for `logs` and for `run`.
+//!
+//! A frame is a header and a payload of at most `MAX_PAYLOAD` bytes. A log is `Stdout`, `Stderr` and `Gap` frames,
+//! and then `End` unless the attempt is still running.
+//!
+//! # An attached client
+//!
+//! - It sends nothing until it has read the answer to its upgrade. From then on it talks to the runner, so a restart
+//!   of the daemon does not disturb it.
+//! - It sends `Stdin` frames, and an empty one at the end of its input. The runner takes them only as fast as the task
+//!   reads, so the client must go on reading while a write is blocked. All attempts read from one pipe, each from
+//!   where the last stopped. A task that has a `stdin` of its own gets that instead.
+//! - It receives every byte of output, and never a `Gap`. While it does not read, the task's writes block.
+//! - `End` follows each attempt, even one that could not start. It can arrive before the daemon has the result, and
+//!   the result before it: ask the API how the attempt ended, and whether another follows on the same socket. A task
+//!   that ends with no attempt (cancelled in the queue, blocked) sends nothing, so watch the API meanwhile.
+//! - Closing the socket, or shutting down its writing half, cancels the task unless it has finished.
+//! - The runner closes the socket only if it stops or dies, on a frame that is not `Stdin`, or when another client
+//!   attaches to the task. Between attempts nothing is lost by that, and the client may attach again.
 
 /// A tag, then the length of the payload as four bytes, least significant first.
 pub const HEADER: usize = 5;
+
+pub const MAX_PAYLOAD: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -25,4 +45,10 @@ pub fn header(tag: Tag, length: u32) -> [u8; HEADER] {
 pub fn parse_header([tag, length @ ..]: [u8; HEADER]) -> Option<(Tag, u32)> {
     let tag = [Tag::Stdin, Tag::Stdout, Tag::Stderr, Tag::Gap, Tag::End].get(usize::from(tag))?;
     Some((*tag, u32::from_le_bytes(length)))
+}
+
+/// Appends a frame to `buffer`.
+pub fn push(tag: Tag, payload: &[u8], buffer: &mut Vec<u8>) {
+    buffer.extend(header(tag, payload.len() as u32));
+    buffer.extend_from_slice(payload);
 }
