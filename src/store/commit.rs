@@ -1,0 +1,188 @@
+//! From what the daemon wants stored to the raw writes that store it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sled::IVec;
+
+use super::{
+    ClockReading, Logged, Result,
+    keys::{self, Key},
+    records::{self, BodyRecord, TaskRecord},
+    values::{self, Value},
+};
+use crate::model::{Blob, Change, Digest, Id, Notice, Raw, Task};
+
+#[derive(Clone, Debug)]
+pub enum Entry {
+    Change(Change),
+    Event(u64, Box<Notice>),
+    RemoveEvents(RangeInclusive<u64>),
+    /// Notify commands are done with every event up to this one.
+    Notified(u64),
+    Clock(ClockReading),
+}
+
+/// Writes that happen together or not at all. Any copy of the store that has the commit before it can apply it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    /// One more than that of the commit before.
+    pub sequence: u64,
+    /// Without a value, the key is deleted.
+    pub writes: BTreeMap<Raw, Option<Raw>>,
+}
+
+/// A commit in the making, which reads its own writes.
+pub struct Resolver<'a> {
+    db: &'a sled::Db,
+    writes: BTreeMap<Raw, Option<Raw>>,
+    /// How many more tasks use each blob, and its bytes if any came with it.
+    references: HashMap<Digest, (i64, Option<Blob>)>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(db: &'a sled::Db) -> Self {
+        Self { db, writes: BTreeMap::new(), references: HashMap::new() }
+    }
+
+    pub fn add(&mut self, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Change(change) => self.change(change)?,
+            Entry::Event(number, notice) => {
+                let task = notice.task.map(|id| self.body(id)).transpose()?.flatten();
+                self.put(keys::numbered(keys::EVENT, number), &Logged::new(*notice, task));
+            }
+            Entry::RemoveEvents(numbers) => {
+                self.delete_range(
+                    keys::numbered(keys::EVENT, *numbers.start()),
+                    keys::numbered(keys::EVENT, *numbers.end()),
+                )?;
+            }
+            Entry::Notified(number) => self.put(vec![keys::NOTIFIED], &number),
+            Entry::Clock(reading) => self.put(vec![keys::CLOCK], &reading),
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, sequence: u64) -> Result<Commit> {
+        for (digest, (gained, blob)) in std::mem::take(&mut self.references) {
+            let (count_key, blob_key) = (keys::digested(keys::REFERENCES, digest), keys::digested(keys::BLOB, digest));
+            let before: i64 = self.get(&count_key)?.unwrap_or(0);
+            if before + gained <= 0 {
+                self.delete(count_key)?;
+                self.delete(blob_key)?;
+                continue;
+            }
+            if let Some(blob) = blob.filter(|_| before == 0) {
+                self.put(blob_key, &blob);
+            }
+            self.put(count_key, &(before + gained));
+        }
+        Ok(Commit { sequence, writes: self.writes })
+    }
+
+    fn change(&mut self, change: Change) -> Result<()> {
+        let order = |number| keys::numbered(keys::ORDER, number);
+        match change {
+            Change::LastId(id) => self.put(vec![keys::LAST_ID], &id),
+            Change::Job(job) => self.put(keys::numbered(keys::JOB, job.id.0), &job),
+            Change::RemoveJob(id) => self.delete(keys::numbered(keys::JOB, id.0))?,
+            Change::Task(task) => self.put_task(&task)?,
+            Change::Progress(id, progress) => self.put(keys::standing(keys::task(id)), &progress),
+            Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,
+            Change::RemoveTask(id) => {
+                self.release(id)?;
+                self.delete(keys::task(id))?;
+            }
+            Change::Key(key) => self.put(keys::digested(keys::KEY, key.digest), &key),
+            Change::RemoveKey(digest) => self.delete(keys::digested(keys::KEY, digest))?,
+            Change::Schedule(owner, spec) => {
+                // A spec leaves out what is not set, which only a format that names its fields can read back.
+                let document = serde_json::to_string(&spec).expect("specs serialise");
+                let group = keys::schedule(&owner, spec.name.as_deref().unwrap_or_default());
+                self.replace(keys::definition(group), &(owner, document))?;
+            }
+            Change::Firings(owner, name, firings) => {
+                self.replace(keys::standing(keys::schedule(&owner, &name)), &firings)?;
+            }
+            Change::RemoveSchedule(owner, name) => self.delete(keys::schedule(&owner, &name))?,
+            Change::Order(intent) => self.replace(keys::definition(order(intent.number)), &intent)?,
+            Change::OrderCursor(number, id) => self.put(keys::standing(order(number)), &id),
+            Change::RemoveOrder(number) => self.delete(order(number))?,
+            Change::Lesson(digest, lesson) => self.put(keys::digested(keys::LESSON, digest), &lesson),
+            Change::RemoveLesson(digest) => self.delete(keys::digested(keys::LESSON, digest))?,
+            Change::Drained(drained) => self.replace(vec![keys::DRAINED], &drained)?,
+            Change::Clearance(clearance) => self.replace(keys::clearance(&clearance.node), &clearance)?,
+        }
+        Ok(())
+    }
+
+    fn put_task(&mut self, Task { outline, body }: &Task) -> Result<()> {
+        let key = keys::definition(keys::task(outline.id));
+        if self.release(outline.id)? {
+            self.delete(key.clone())?;
+        }
+        for blob in records::blobs(body).into_iter().flatten() {
+            let (gained, bytes) = self.references.entry(blob.digest()).or_default();
+            *gained += 1;
+            bytes.get_or_insert_with(|| blob.clone());
+        }
+        self.put(key, &(outline, BodyRecord::of(body)));
+        Ok(())
+    }
+
+    /// Gives up the blobs of a task, and says whether there is such a task.
+    fn release(&mut self, id: Id) -> Result<bool> {
+        let Some(body) = self.body(id)? else { return Ok(false) };
+        for digest in body.blobs.into_iter().flatten() {
+            self.references.entry(digest).or_default().0 -= 1;
+        }
+        Ok(true)
+    }
+
+    fn body(&self, id: Id) -> Result<Option<BodyRecord<'static>>> {
+        Ok(self.get::<TaskRecord>(&keys::definition(keys::task(id)))?.map(|(_, body)| body))
+    }
+
+    fn raw(&self, key: &[u8]) -> Result<Option<IVec>> {
+        match self.writes.get(&Raw(key.into())) {
+            Some(written) => Ok(written.as_ref().map(|value| value.0.as_slice().into())),
+            None => Ok(self.db.get(key)?),
+        }
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.raw(key)?.map(|first| Value::join(key, first, |part| self.raw(part))?.decode()).transpose()
+    }
+
+    /// For a record that is new, or too short ever to have parts.
+    fn put(&mut self, key: Key, record: &impl Serialize) {
+        values::split(key, record, |key, value| drop(self.writes.insert(Raw(key), Some(Raw(value)))));
+    }
+
+    fn replace(&mut self, key: Key, record: &impl Serialize) -> Result<()> {
+        if self.raw(&key)?.is_some_and(|first| values::has_parts(&first)) {
+            self.delete(key.clone())?;
+        }
+        self.put(key, record);
+        Ok(())
+    }
+
+    /// Deletes a record with its parts, or a group with its records.
+    fn delete(&mut self, prefix: Key) -> Result<()> {
+        self.delete_range(prefix.clone(), prefix)
+    }
+
+    fn delete_range(&mut self, first: Key, mut last: Key) -> Result<()> {
+        last.push(u8::MAX);
+        let range = Raw(first)..Raw(last);
+        self.writes.range_mut(range.clone()).for_each(|(_, value)| *value = None);
+        for key in self.db.range(range.start.0..range.end.0).keys() {
+            self.writes.insert(Raw(key?.to_vec()), None);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Everything that must outlive the daemon, in sled.
+//!
+//! `Entry`s resolve to a `Commit` of raw writes, and `Writer::apply` is the only way that anything reaches the disk.
+
+mod commit;
+mod folder;
+mod keys;
+mod read;
+mod records;
+mod room;
+#[cfg(test)]
+mod tests;
+mod values;
+mod writer;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, RwLock},
+};
+
+pub use self::{
+    commit::{Commit, Entry},
+    folder::{FORMAT, Lock},
+    read::{Blobs, Stored},
+    records::{ClockReading, Logged},
+    writer::Writer,
+};
+
+/// The reading side, which any thread may use.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    db: sled::Db,
+    folder: PathBuf,
+    /// Held while a commit is applied, so that a record of several keys is read whole.
+    applying: RwLock<()>,
+    /// After `db`, so that it is released last.
+    _lock: Lock,
+}
+
+impl Store {
+    pub fn folder(&self) -> &Path {
+        &self.0.folder
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it has format {0}, and this duly knows format {FORMAT}")]
+    Newer(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// What happened to the store in `folder`, and what to do about it.
+    pub fn advice(&self, folder: &Path) -> String {
+        let advice = match self {
+            Self::Newer(_) => "Run the newer duly that wrote it; its `duly export` carries the tasks back.".into(),
+            Self::Damaged(_) => format!(
+                "Restore that folder from a backup, or move it away and `duly import` an export. To go on with what \
+                 can still be read, though tasks may be lost or run again, copy the folder and then delete {}.",
+                folder.join(folder::WITNESS).display()
+            ),
+            Self::Io(_) => "If its disk is full, free some space. All that was acknowledged is still there.".into(),
+        };
+        format!("cannot use the store in {}: {self}. {advice}", folder.display())
+    }
+}
+
+impl From<sled::Error> for Error {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) if error.raw_os_error().is_some() => Self::Io(error),
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+}
+
+impl From<postcard::Error> for Error {
+    fn from(error: postcard::Error) -> Self {
+        Self::Damaged(format!("a record cannot be decoded ({error})"))
+    }
+}

@@ -1,0 +1,156 @@
+//! Reading: one task, a run of events, or everything that the scheduler needs after a restart.
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::{Arc, PoisonError, RwLockReadGuard},
+};
+
+use serde::de::DeserializeOwned;
+
+use super::{
+    ClockReading, Error, Logged, Result, Store, keys,
+    records::TaskRecord,
+    values::{self, Value},
+};
+use crate::model::{Attempt, Blob, Digest, Id, Progress, Record, Task};
+
+/// A task with its past.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub task: Task,
+    pub progress: Option<Progress>,
+    pub attempts: Vec<Attempt>,
+}
+
+/// The blobs read so far, so that the tasks that share one share it in memory too.
+pub type Blobs = HashMap<Digest, Blob>;
+
+impl Store {
+    /// Without `blobs`, its `env`, `base_env` and `stdin` are left out.
+    pub fn task(&self, id: Id, blobs: Option<&mut Blobs>) -> Result<Option<Task>> {
+        let _whole = self.between_commits();
+        self.get(&keys::definition(keys::task(id)))?.map(|record| self.assemble(record, blobs)).transpose()
+    }
+
+    /// As `task`.
+    pub fn history(&self, id: Id, blobs: Option<&mut Blobs>) -> Result<Option<Stored>> {
+        let _whole = self.between_commits();
+        let (mut definition, mut progress, mut attempts) = (None, None, Vec::new());
+        for record in values::scan(self.0.db.scan_prefix(keys::task(id))) {
+            let (key, value) = record?;
+            match keys::member(&key) {
+                None => definition = Some(value.decode()?),
+                Some(keys::ATTEMPT) => attempts.push(value.decode()?),
+                Some(_) => progress = Some(value.decode()?),
+            }
+        }
+        definition.map(|record| Ok(Stored { task: self.assemble(record, blobs)?, progress, attempts })).transpose()
+    }
+
+    /// Up to `most` events with a number above `after`, the oldest first.
+    pub fn events(&self, after: u64, most: usize) -> Result<Vec<(u64, Logged)>> {
+        let _whole = self.between_commits();
+        let Some(first) = after.checked_add(1) else { return Ok(Vec::new()) };
+        let records = values::scan(self.0.db.range(keys::numbered(keys::EVENT, first)..vec![keys::EVENT + 1]));
+        records
+            .take(most)
+            .map(|record| record.and_then(|(key, value)| Ok((keys::number(&key), value.decode()?))))
+            .collect()
+    }
+
+    /// The highest number that an event has had. Only events that notify commands are done with are ever removed.
+    pub fn last_event(&self) -> Result<u64> {
+        let last = self.0.db.scan_prefix([keys::EVENT]).keys().next_back().transpose()?;
+        Ok(last.map_or(0, |key| keys::number(&key)).max(self.notified()?))
+    }
+
+    pub fn notified(&self) -> Result<u64> {
+        Ok(self.get(&[keys::NOTIFIED])?.unwrap_or(0))
+    }
+
+    pub fn clock(&self) -> Result<Option<ClockReading>> {
+        self.get(&[keys::CLOCK])
+    }
+
+    /// Hands over every record of the scheduler's, in one scan, while nothing is being written.
+    pub fn recover(&self, mut restore: impl FnMut(Record)) -> Result<()> {
+        let mut group: Option<Group> = None;
+        for record in values::scan(self.0.db.iter()) {
+            let (key, value) = record?;
+            match (keys::member(&key), &mut group) {
+                (Some(member), Some(group)) if key.starts_with(&group.key[..group.key.len() - 1]) => match member {
+                    keys::STANDING => group.standing = Some(value),
+                    _ => group.last_attempt = Some(value),
+                },
+                (Some(_), _) => return Err(Error::Damaged("a record is there without what it belongs to".into())),
+                (None, _) => {
+                    let next = Group { key, definition: value, standing: None, last_attempt: None };
+                    group.replace(next).map_or(Ok(None), Group::decode)?.into_iter().for_each(&mut restore);
+                }
+            }
+        }
+        group.map_or(Ok(None), Group::decode)?.into_iter().for_each(restore);
+        Ok(())
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        let fetch = |key: &[u8]| Ok(self.0.db.get(key)?);
+        fetch(key)?.map(|first| Value::join(key, first, fetch)?.decode()).transpose()
+    }
+
+    fn assemble(&self, (outline, body): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
+        let body = body.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
+            None => Ok(None),
+            Some(hash_map::Entry::Occupied(known)) => Ok(Some(known.get().clone())),
+            Some(hash_map::Entry::Vacant(unknown)) => {
+                let missing = || Error::Damaged(format!("the environment or input of task {} is missing", outline.id));
+                let blob = self.get(&keys::digested(keys::BLOB, digest))?.ok_or_else(missing)?;
+                Ok(Some(unknown.insert(blob).clone()))
+            }
+        })?;
+        Ok(Task { outline, body })
+    }
+
+    fn between_commits(&self) -> RwLockReadGuard<'_, ()> {
+        self.0.applying.read().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A record and those that belong to it, not yet decoded.
+struct Group {
+    key: sled::IVec,
+    definition: Value,
+    standing: Option<Value>,
+    last_attempt: Option<Value>,
+}
+
+impl Group {
+    fn decode(self) -> Result<Option<Record>> {
+        let Self { key, definition, .. } = &self;
+        Ok(Some(match key[0] {
+            keys::TASK => {
+                let progress: Option<Progress> = self.standing()?;
+                let active = progress.is_some_and(|progress| progress.state.is_active());
+                let attempt = self.last_attempt.as_ref().filter(|_| active).map(Value::decode).transpose()?;
+                Record::Task(definition.decode()?, progress, attempt)
+            }
+            keys::SCHEDULE => {
+                let (owner, document): (_, String) = definition.decode()?;
+                let spec = serde_json::from_str(&document).map_err(|error| Error::Damaged(error.to_string()))?;
+                Record::Schedule(owner, Arc::new(spec), self.standing()?.unwrap_or_default())
+            }
+            keys::ORDER => Record::Order(definition.decode()?, self.standing()?),
+            keys::LAST_ID => Record::LastId(definition.decode()?),
+            keys::JOB => Record::Job(definition.decode()?),
+            keys::KEY => Record::Key(definition.decode()?),
+            keys::LESSON => Record::Lesson(keys::digest(key), definition.decode()?),
+            keys::DRAINED => Record::Drained(definition.decode()?),
+            keys::CLEARANCE => Record::Clearance(definition.decode()?),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn standing<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.standing.as_ref().map(Value::decode).transpose()
+    }
+}

@@ -1,0 +1,96 @@
+//! The records that are not types of the model. Changing one of either kind makes a new `FORMAT`.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+use crate::model::{Blob, Body, Command, Digest, Env, Leftovers, Notice, Now, Outline, Raw, Span};
+
+/// A task's record: the outline first, so that recovery can stop there.
+pub type TaskRecord = (Outline, BodyRecord<'static>);
+
+/// A `Body` with digests in the place of its blobs.
+#[derive(Serialize, Deserialize)]
+pub struct BodyRecord<'a> {
+    pub name: Cow<'a, Option<String>>,
+    pub command: Cow<'a, Command>,
+    key: Cow<'a, Option<String>>,
+    cwd: Cow<'a, Option<Raw>>,
+    umask: Option<u32>,
+    pub blobs: [Option<Digest>; 3],
+    pub notify: Cow<'a, Option<String>>,
+    leftovers: Leftovers,
+    kill_grace: Span,
+    attached: bool,
+}
+
+pub fn blobs(body: &Body) -> [Option<&Blob>; 3] {
+    [body.env.as_ref().map(|env| &env.0), body.base_env.as_ref().map(|env| &env.0), body.stdin.as_ref()]
+}
+
+impl<'a> BodyRecord<'a> {
+    pub fn of(body: &'a Body) -> Self {
+        Self {
+            name: Cow::Borrowed(&body.name),
+            command: Cow::Borrowed(&body.command),
+            key: Cow::Borrowed(&body.key),
+            cwd: Cow::Borrowed(&body.cwd),
+            umask: body.umask,
+            blobs: blobs(body).map(|blob| blob.map(Blob::digest)),
+            notify: Cow::Borrowed(&body.notify),
+            leftovers: body.leftovers,
+            kill_grace: body.kill_grace,
+            attached: body.attached,
+        }
+    }
+
+    pub fn into_body(self, mut fetch: impl FnMut(Digest) -> Result<Option<Blob>>) -> Result<Body> {
+        let [env, base_env, stdin] = self.blobs.map(|digest| digest.map_or(Ok(None), &mut fetch));
+        Ok(Body {
+            name: self.name.into_owned(),
+            command: self.command.into_owned(),
+            key: self.key.into_owned(),
+            cwd: self.cwd.into_owned(),
+            umask: self.umask,
+            env: env?.map(Env),
+            base_env: base_env?.map(Env),
+            stdin: stdin?,
+            notify: self.notify.into_owned(),
+            leftovers: self.leftovers,
+            kill_grace: self.kill_grace,
+            attached: self.attached,
+        })
+    }
+}
+
+/// An event, with what it needs of its task, which may be removed before the event is read or delivered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Logged {
+    pub notice: Notice,
+    /// The start of the task's name or command.
+    pub label: Option<String>,
+    pub notify: Option<String>,
+}
+
+impl Logged {
+    pub fn new(notice: Notice, task: Option<BodyRecord>) -> Self {
+        const LONGEST_LABEL: usize = 60;
+        let label = task.as_ref().map(|task| {
+            let label = task.name.as_ref().clone().unwrap_or_else(|| task.command.to_string());
+            match label.char_indices().nth(LONGEST_LABEL) {
+                Some((end, _)) => format!("{}...", &label[..end]),
+                None => label,
+            }
+        });
+        Self { notice, label, notify: task.and_then(|task| task.notify.into_owned()) }
+    }
+}
+
+/// One moment on every clock, from which the next daemon carries steady time on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClockReading {
+    pub now: Now,
+    pub boot: Digest,
+    pub since_boot: Span,
+}

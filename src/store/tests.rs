@@ -1,0 +1,161 @@
+use std::{fs, os::unix::fs::FileExt, path::Path};
+
+use super::*;
+use crate::model::*;
+
+/// Opens a copy, as if the writer had been killed.
+fn open(folder: &Path) -> Result<Writer> {
+    let copy = tempfile::tempdir_in(folder.parent().unwrap())?.keep();
+    for file in fs::read_dir(folder)?.flatten().filter(|file| file.path().is_file() && file.file_name() != "reserve") {
+        fs::copy(file.path(), copy.join(file.file_name()))?;
+    }
+    Writer::open(Lock::take(&copy)?.unwrap())
+}
+
+fn fresh() -> (tempfile::TempDir, Writer) {
+    let root = tempfile::tempdir().unwrap();
+    let writer = Writer::open(Lock::take(&root.path().join("store")).unwrap().unwrap()).unwrap();
+    (root, writer)
+}
+
+fn commit(writer: &mut Writer, changes: impl IntoIterator<Item = Change>) {
+    let commit = writer.resolve(changes.into_iter().map(Entry::Change)).unwrap();
+    writer.apply(commit).unwrap();
+}
+
+fn task(id: u64, command: &str, stdin: &str) -> Task {
+    let spec = TaskSpec {
+        command: Some(Command::Shell(command.into())),
+        stdin: Some(stdin.as_bytes().to_vec().into()),
+        ..TaskSpec::default()
+    };
+    let Submission { owner, tasks, .. } = Submission::task("ann".into(), spec, false).unwrap();
+    let Draft { terms, kind, body, .. } = tasks[0].clone();
+    let (submitted, path) = Default::default();
+    let outline = Outline {
+        id: Id(id),
+        job: None,
+        owner,
+        submitted,
+        periodic: false,
+        terms,
+        at: None,
+        after: vec![],
+        kind,
+        path,
+    };
+    Task { outline, body }
+}
+
+fn put(task: Task) -> Change {
+    Change::Task(task.into())
+}
+
+fn tables(store: &Store) -> String {
+    store.0.db.iter().keys().map(|key| char::from(key.unwrap()[0])).collect()
+}
+
+fn recovered(store: &Store) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    store.recover(|record| records.push(record))?;
+    Ok(records)
+}
+
+#[test]
+fn values_of_any_length_come_back_and_never_reach_sleds_unsynced_files() {
+    let (_root, mut writer) = fresh();
+    let lengths = (3_900..4_010).chain([20_000; 40]).chain([100_000; 20]);
+    let tasks: Vec<_> = (1..).zip(lengths).map(|(id, n)| task(id, &"c".repeat(n), &"i".repeat(n))).collect();
+    tasks.chunks(7).for_each(|some| commit(&mut writer, some.iter().cloned().map(put)));
+
+    assert_eq!(fs::read_dir(writer.store().folder().join("blobs")).unwrap().count(), 0);
+    let reopened = open(writer.store().folder()).unwrap();
+    let store = reopened.store();
+    assert!(store.0.db.iter().values().all(|value| value.unwrap().len() < 4096));
+    assert_eq!(recovered(store).unwrap().len(), tasks.len());
+    for task in tasks {
+        assert_eq!(store.task(task.outline.id, Some(&mut Blobs::new())).unwrap(), Some(task));
+    }
+}
+
+#[test]
+fn a_blob_is_stored_once_and_goes_with_its_last_task() {
+    let (_root, mut writer) = fresh();
+    commit(&mut writer, [put(task(1, "a", "shared")), put(task(2, "b", "shared"))]);
+    assert_eq!(tables(writer.store()), "bqrtt");
+    commit(&mut writer, [Change::RemoveTask(Id(1)), Change::RemoveTask(Id(1)), Change::RemoveTask(Id(9))]);
+    assert_eq!(tables(writer.store()), "bqrt");
+    commit(&mut writer, [put(task(2, &"long".repeat(2_000), "edited"))]);
+    assert_eq!(tables(writer.store()), "bqrttt");
+    commit(&mut writer, [put(task(2, "short", "edited")), put(task(3, "c", "brief")), Change::RemoveTask(Id(3))]);
+    assert_eq!(tables(writer.store()), "bqrt");
+    commit(&mut writer, [Change::RemoveTask(Id(2))]);
+    assert_eq!(tables(writer.store()), "q");
+}
+
+#[test]
+fn a_commit_makes_the_same_store_anywhere() {
+    let ((_a, mut leader), (_b, mut follower)) = (fresh(), fresh());
+    for changes in [vec![put(task(1, "a", "x")), put(task(2, "b", "y"))], vec![Change::RemoveTask(Id(1))]] {
+        let commit = leader.resolve(changes.into_iter().map(Entry::Change)).unwrap();
+        follower.apply(postcard::from_bytes(&postcard::to_stdvec(&commit).unwrap()).unwrap()).unwrap();
+        leader.apply(commit).unwrap();
+    }
+    assert_eq!(leader.store().0.db.checksum().unwrap(), follower.store().0.db.checksum().unwrap());
+    assert_eq!(tables(follower.store()), "bqrt");
+}
+
+#[test]
+fn a_second_user_does_not_get_the_lock() {
+    let (_root, writer) = fresh();
+    assert!(Lock::take(writer.store().folder()).unwrap().is_none());
+}
+
+#[test]
+fn a_snapshot_that_a_kill_left_half_written_is_no_damage() {
+    let (_root, mut writer) = fresh();
+    commit(&mut writer, [put(task(1, "a", ""))]);
+    fs::write(writer.store().folder().join("snap.00000000000FFFFF.generating"), "half").unwrap();
+    assert_eq!(recovered(open(writer.store().folder()).unwrap().store()).unwrap().len(), 1);
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let (_root, writer) = fresh();
+    fs::write(writer.store().folder().join("format"), "2\n").unwrap();
+    assert!(matches!(open(writer.store().folder()), Err(Error::Newer(2))));
+}
+
+#[test]
+fn damage_is_refused_or_has_lost_nothing() {
+    let (_root, mut writer) = fresh();
+    for round in 0..30 {
+        commit(&mut writer, (1..=20).map(|n| put(task(round * 20 + n, &"x".repeat(500), ""))));
+        commit(&mut writer, [Change::Progress(Id(round + 1), Progress::new(Time(1), Queue::Urgent))]);
+        if round == 15 {
+            // Opening makes a snapshot, after which sled reads only the end of its log.
+            writer = open(writer.store().folder()).unwrap();
+        }
+    }
+    let intact = format!("{:?}", recovered(writer.store()).unwrap());
+    let path = writer.store().folder().join("db");
+    let bytes = fs::read(&path).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
+    for round in 0..24 {
+        fs::write(&path, &bytes).unwrap();
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        let at = if round < 3 { 0 } else { random.u64(..bytes.len() as u64) };
+        match round % 3 {
+            0 => file.set_len(at),
+            1 => file.write_all_at(&[0; 4096], at / 4096 * 4096),
+            _ => file.write_all_at(&[0x5a; 100], at),
+        }
+        .unwrap();
+        match open(writer.store().folder()).and_then(|damaged| recovered(damaged.store())) {
+            Ok(records) => assert!(format!("{records:?}") == intact, "round {round} opened, with records missing"),
+            Err(error) => refused += usize::from(matches!(error, Error::Damaged(_))),
+        }
+    }
+    assert!(refused >= 8, "only {refused} were refused");
+}
