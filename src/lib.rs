@@ -2,6 +2,7 @@
 //!
 //! The library exists for the binary, its tests and its benchmarks; `docs/architecture.md` maps it.
 
+pub mod cli;
 pub mod model;
 pub mod protocol;
 pub mod store;

@@ -41,6 +41,18 @@ impl Cron {
         &self.zone
     }
 
+    /// The moment meant by a date, with or without a time, that has no offset of its own.
+    pub fn local_time(&self, text: &str) -> Option<Wall> {
+        let civil: jiff::civil::DateTime = text.parse().ok().filter(|_| text.parse::<Timestamp>().is_err())?;
+        Some(Wall(self.zone.to_timestamp(civil).ok()?.as_microsecond()))
+    }
+
+    /// With the offset that the zone has then.
+    pub fn rfc3339(&self, time: Wall) -> String {
+        let moment = Timestamp::from_second(time.utc().timestamp()).unwrap_or(Timestamp::MAX);
+        moment.display_with_offset(self.zone.to_offset(moment)).to_string()
+    }
+
     pub fn next_after(&self, time: Wall) -> Option<Wall> {
         match &self.times {
             Times::Every(span) => Some(time + *span),

@@ -42,6 +42,13 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
 }
 
+/// The same for text that need not be UTF-8, such as the names of files.
+pub fn byte_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let lines = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|byte| *byte == b'\n');
+    let numbered = (1..).zip(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)));
+    numbered.filter(|(_, line)| !line.trim_ascii().is_empty())
+}
+
 fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }

@@ -3,6 +3,7 @@
 mod attempt;
 mod change;
 mod cron;
+pub mod crontab;
 pub mod document;
 mod env;
 mod hours;

@@ -1,0 +1,64 @@
+//! `duly cancel`, `retry`, `hold`, `release`, `rm` and `edit`.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+
+use super::{
+    client::{Client, Request},
+    fields::{self, Fields},
+    filter::Targets,
+    origin,
+    output::{Format, count, note},
+};
+use crate::{
+    model::{TaskSpec, Verb},
+    protocol::api::{Alteration, Altered},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Edit {
+    #[command(flatten)]
+    options: Options,
+    /// A new program and arguments
+    #[arg(value_name = "COMMAND", last = true)]
+    words: Vec<OsString>,
+    /// A new script for /bin/sh
+    #[arg(short = 'c', value_name = "SCRIPT", conflicts_with = "words")]
+    script: Option<OsString>,
+    #[command(flatten)]
+    fields: Fields,
+}
+
+pub fn main(verb: Verb, Options { format, targets }: Options, client: &Client) -> Result<()> {
+    let done = match verb {
+        Verb::Cancel => "cancelled",
+        Verb::Retry => "to be retried",
+        Verb::Hold => "held",
+        Verb::Release => "released",
+        Verb::Remove => "removed",
+    };
+    send(client, verb.name(), &targets.alteration(), format, done)
+}
+
+pub fn edit(Edit { options, words, script, fields }: Edit, client: &Client) -> Result<()> {
+    let mut set = fields.spec(fields::command(script, words))?;
+    ensure!(set != TaskSpec::default(), "nothing to change; give a field such as --within 1h, or a command after --");
+    origin::localise(&mut set, false)?;
+    send(client, "edit", &Alteration { set: Some(set), ..options.targets.alteration() }, options.format, "changed")
+}
+
+fn send(client: &Client, action: &str, alteration: &Alteration, format: Format, done: &str) -> Result<()> {
+    format.print(&client.call(&Request::post(format!("/v1/{action}")).json(alteration))?, |Altered { tasks }| {
+        note!("{} {done}.", count(tasks, "task"));
+        Ok(())
+    })
+}

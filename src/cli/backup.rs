@@ -1,0 +1,44 @@
+//! `duly export` and `duly import`.
+
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    client::{Client, Request},
+    input,
+    output::{self, Format, count, note},
+};
+use crate::protocol::api::Imported;
+
+#[derive(Debug, clap::Args)]
+pub struct Import {
+    /// What `duly export` wrote, or - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn export(client: &Client) -> Result<()> {
+    client.send(&Request::get("/v1/export"))?.copy_to(&mut output::unbuffered(io::stdout())?).map(drop)
+}
+
+pub fn import(Import { file, format }: Import, client: &Client) -> Result<()> {
+    let (name, mut lines) = (input::name(&file), Vec::new());
+    input::open(&file)?.read_to_end(&mut lines).with_context(|| format!("cannot read {name}"))?;
+    let answer = client.call(&Request::post("/v1/import").body(lines)).context(name)?;
+    format.print(&answer, |Imported { tasks, schedules, skipped, renumbered }| {
+        note!("Imported {} and {}.", count(tasks, "task"), count(schedules, "schedule"));
+        if skipped > 0 {
+            note!("Skipped {} from an earlier import.", count(skipped, "task"));
+        }
+        if renumbered {
+            note!("Some got new ids, because theirs were in use here.");
+        }
+        Ok(())
+    })
+}

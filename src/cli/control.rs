@@ -1,0 +1,75 @@
+//! `duly drain`, `resume` and `stop`.
+
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::{
+    address::is_absent,
+    client::{Client, Lost, Request},
+    output::{Format, count, note},
+};
+use crate::{
+    model::State,
+    protocol::api::{NodeQuery, Status},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// In a cluster: only this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn drain(options: Options, client: &Client) -> Result<()> {
+    set_admission("/v1/drain", options, client, |status| {
+        format!("Nothing new starts until `duly resume`; {} still running.", count(active(status), "task"))
+    })
+}
+
+pub fn resume(options: Options, client: &Client) -> Result<()> {
+    set_admission("/v1/resume", options, client, |_| "Tasks start again.".into())
+}
+
+fn set_admission(path: &str, options: Options, client: &Client, report: fn(&Status) -> String) -> Result<()> {
+    let query = NodeQuery { node: options.node.as_deref().map(Into::into) };
+    options.format.print(&client.call(&Request::post(path).query(&query))?, |status| {
+        note!("{}", report(&status));
+        Ok(())
+    })
+}
+
+/// Returns once the daemon's process is gone, so that the next command can start another.
+pub fn stop(client: &Client) -> Result<()> {
+    if client.address.connect().is_err_and(|error| is_absent(&error)) {
+        note!("No daemon is running.");
+        return Ok(());
+    }
+    let status: Status = client.fetch(&Request::get("/v1/status"))?;
+    let process = watch(status.pid).with_context(|| format!("cannot watch the daemon's process {}", status.pid))?;
+    if let Err(error) = client.call(&Request::post("/v1/stop"))
+        && !error.is::<Lost>()
+    {
+        return Err(error);
+    }
+    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
+    if active(&status) > 0 {
+        note!("Stopped, with {} left running; the next daemon takes over.", count(active(&status), "task"));
+    }
+    Ok(())
+}
+
+fn active(status: &Status) -> u64 {
+    status.tasks[State::Running] + status.tasks[State::Paused]
+}
+
+/// A descriptor that becomes readable when the process exits.
+fn watch(pid: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and nothing else owns the descriptor that it returns.
+    unsafe {
+        nix::errno::Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| OwnedFd::from_raw_fd(fd as _))
+    }
+}

@@ -1,0 +1,150 @@
+//! `duly run`: a prefix that makes a command take its turn, and otherwise changes as little as it can.
+
+use std::{
+    env,
+    ffi::OsStr,
+    io::ErrorKind,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    process::{Command, ExitCode},
+    sync::mpsc,
+    thread,
+};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{
+    attach,
+    client::{Client, Request, Response},
+    complain, describe,
+    fields::NewTask,
+    is_closed_pipe, origin,
+    output::note,
+    why,
+};
+use crate::{
+    model::{Outcome, TaskSpec, Wall, printable},
+    protocol::api::{AttemptView, TaskView, Wait, Waited},
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  duly run --cpus 4 -- make -j4 test
+  pg_dump shop | duly run --within 1h -- xz -9 > shop.sql.xz
+
+Exit status: the command's own, or 128 + its signal; 124 if it hit its cap; 125 if duly failed; 126 if it could not \
+start, and 127 if it was not found.";
+
+const CAPPED: u8 = 124;
+const OWN_FAILURE: u8 = 125;
+const CANNOT_START: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const SIGNALLED: u8 = 128;
+
+pub fn main(task: NewTask, client: impl FnOnce() -> Result<Client>) -> ExitCode {
+    let status = task.spec().and_then(|task| match env::var_os("DULY_TASK_ID") {
+        Some(outer) if !outer.is_empty() => run_inside(task),
+        _ => run(task, &client()?),
+    });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return SIGNALLED + libc::SIGPIPE as u8;
+        }
+        complain(&error);
+        OWN_FAILURE
+    }))
+}
+
+/// A task that queued behind its own reservation could wait for ever, so the command takes this process's place.
+fn run_inside(task: TaskSpec) -> Result<u8> {
+    ensure!(task.stdin.is_none(), "inside a task, pipe the input in, in place of --stdin");
+    if task.cap.is_some() || task.locks.is_some() || task.needs.is_some() || task.after.is_some() {
+        note!("duly: inside a task this runs at once, under that task's cap and with its locks and resources");
+    }
+    let words = task.command.expect("run takes a command").argv().into_owned();
+    let mut command = Command::new(words[0].as_os_str());
+    command.args(words[1..].iter().map(|word| word.as_os_str()));
+    command.envs(task.env.iter().flat_map(|env| env.variables()).map(|(name, value)| (name, OsStr::from_bytes(value))));
+    if let Some(cwd) = &task.cwd {
+        command.current_dir(cwd.as_os_str());
+    }
+    let error = command.exec();
+    note!("duly: cannot start {:?}: {error}", words[0].lossy());
+    Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START })
+}
+
+enum News {
+    /// All the output of this attempt has been written.
+    Relayed(u32),
+    Ended(Box<TaskView>),
+    Failed(anyhow::Error),
+}
+
+fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
+    origin::complete_task(&mut task)?;
+    let submission = Request::post("/v1/tasks").json(&TaskSpec { attached: Some(true), ..task }).within_limit()?;
+    client.socket()?;
+    // If the answer is lost, so is the task: with nobody attached, it never runs.
+    let TaskView { id, .. } = client.persist(|| Ok(submission.clone()), Response::whole)?.parse()?;
+
+    let (tell, news) = mpsc::channel();
+    thread::spawn({
+        let (client, tell) = (client.clone(), tell.clone());
+        move || {
+            let Err(error) = attach::relay(&client, id, |number| drop(tell.send(News::Relayed(number))));
+            tell.send(News::Failed(error))
+        }
+    });
+    thread::spawn({
+        let client = client.clone();
+        move || tell.send(end_of(&client, id).map_or_else(News::Failed, |task| News::Ended(task.into())))
+    });
+
+    let (mut relayed, mut ended) = (0, None);
+    loop {
+        match news.recv()? {
+            News::Relayed(number) => {
+                relayed = number;
+                // Only a daemon knows the result, so one that was stopped meanwhile is in demand again.
+                let _ = client.socket();
+            }
+            News::Ended(task) => ended = Some(task),
+            News::Failed(error) => return Err(error),
+        }
+        if let Some(task) = ended.as_ref().filter(|task| task.attempts.iter().all(|run| is_out(run, relayed))) {
+            return status(task);
+        }
+    }
+}
+
+fn end_of(client: &Client, id: crate::model::Id) -> Result<TaskView> {
+    let ask = |request: Request| client.persist(|| Ok(request.clone()), Response::whole);
+    while !ask(Request::post("/v1/wait").json(&Wait { ids: vec![id], ..Wait::default() }))?.parse::<Waited>()?.finished
+    {
+    }
+    ask(Request::get(format!("/v1/tasks/{id}")))?.parse()
+}
+
+/// Whether none of an attempt's output is still to come. One that never reached a runner has none, and no `End`.
+fn is_out(attempt: &AttemptView, relayed: u32) -> bool {
+    attempt.number <= relayed
+        || attempt.output_bytes == 0 && matches!(attempt.outcome, Some(Outcome::Cancelled | Outcome::Lost))
+}
+
+fn status(task: &TaskView) -> Result<u8> {
+    let Some(attempt @ AttemptView { outcome: Some(outcome), exit_code, signal, .. }) = task.attempts.last() else {
+        bail!("task {} did not run. {}", task.id, why::explain(task, Wall::now()));
+    };
+    if !matches!(outcome, Outcome::Success | Outcome::Exit | Outcome::Signal) {
+        let message = attempt.message.as_deref().map(|message| printable(message).into());
+        note!("duly: task {}: {}", task.id, message.or(describe::outcome(attempt)).unwrap_or_default());
+    }
+    let signalled = |usual| SIGNALLED + signal.unwrap_or(usual) as u8;
+    Ok(match outcome {
+        Outcome::Success => 0,
+        Outcome::Exit | Outcome::Spawn => exit_code.map_or(OWN_FAILURE, |code| code as u8),
+        Outcome::Signal | Outcome::Memory => signalled(libc::SIGKILL),
+        Outcome::Cancelled => signalled(libc::SIGTERM),
+        Outcome::Cap => CAPPED,
+        Outcome::Lost => OWN_FAILURE,
+    })
+}

@@ -1,0 +1,112 @@
+//! `duly status`.
+
+use anyhow::Result;
+
+use super::{
+    client::{Client, Request},
+    describe,
+    output::{Format, Table, joined, say},
+};
+use crate::{
+    model::{Cause, Counts, Size, State, Wall, printable},
+    protocol::api::{NodeView, Status},
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  duly status
+  duly status --json | jq .backlog_seconds";
+
+pub fn main(format: Format, client: &Client) -> Result<()> {
+    format.print(&client.call(&Request::get("/v1/status"))?, |status: Status| {
+        let warnings = warnings(&status);
+        if !warnings.is_empty() {
+            say!("{}\n", console::style(warnings.join("\n")).yellow())?;
+        }
+        facts(&status, client).print()?;
+        if status.nodes.len() > 1 {
+            say!()?;
+            nodes(&status).print()?;
+        }
+        Ok(())
+    })
+}
+
+/// What needs attention, a sentence each.
+pub fn warnings(status: &Status) -> Vec<String> {
+    let attention = &status.attention;
+    let troubles = [
+        (attention.failed, "failed"),
+        (attention.blocked, "blocked"),
+        (attention.held, "held"),
+        (attention.late, "late"),
+    ];
+    let troubles = troubles.iter().filter(|(tasks, _)| *tasks > 0).map(|(tasks, what)| format!("{tasks} {what}"));
+    let troubles = joined(troubles, ", ");
+    let backlog = describe::seconds(status.backlog_seconds);
+    let warnings = [
+        (!troubles.is_empty(), format!("Needs attention: {troubles}.")),
+        (status.disk_low, "The disk is nearly full, so submissions are refused; `duly rm` frees space.".into()),
+        (status.drained, "Drained: nothing new starts until `duly resume`.".into()),
+        (status.overloaded, format!("There is lastingly more work than machine: the backlog is {backlog}.")),
+    ];
+    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+}
+
+fn facts(status: &Status, client: &Client) -> Table {
+    let mut facts = Table::default();
+    facts.field("tasks", status.tasks);
+    for (queue, tasks) in status.queues.iter().filter(|(_, tasks)| tasks.unfinished() > 0) {
+        let unfinished = Counts(State::ALL.map(|state| if state.has_ended() { 0 } else { tasks[state] }));
+        facts.field(&format!("  {queue}"), unfinished);
+    }
+    if status.backlog_seconds > 0.0 {
+        facts.field("backlog", format!("about {} of work", describe::seconds(status.backlog_seconds)));
+    }
+    facts.field("cpus", format!("{} of {} reserved", status.cpus_reserved, status.cpus_budget));
+    let (reserved, budget) = (Size(status.memory_reserved_bytes), Size(status.memory_budget_bytes));
+    facts.field("memory", format!("{reserved} of {budget} reserved"));
+    if let [node] = &status.nodes[..] {
+        for (name, resource) in &node.resources {
+            facts.field(&printable(name), format!("{} of {} reserved", resource.reserved, resource.budget));
+        }
+        facts.field("peak", peak(node, status.now));
+        facts.field("runner", runner(node));
+    }
+    let (version, pid, up) = (&status.version, status.pid, (status.now - status.started_at).rounded());
+    let supervisor = if status.supervised { ", under systemd" } else { "" };
+    facts.field("daemon", format!("duly {version}, pid {pid}, up {up}{supervisor}"));
+    facts.field("socket", client.address.socket().display());
+    facts
+}
+
+fn nodes(status: &Status) -> Table {
+    let mut table = Table::new(&["NODE", "RUNNING", "CPUS", "MEMORY", "RESOURCES", "RUNNER", "PEAK"]);
+    for node in &status.nodes {
+        let resources = node.resources.iter().map(|(name, used)| format!("{name} {}/{}", used.reserved, used.budget));
+        table.row([
+            printable(node.name.as_str()).into(),
+            node.running.to_string(),
+            format!("{}/{}", node.cpus_reserved, node.cpus_budget),
+            format!("{}/{}", Size(node.memory_reserved_bytes), Size(node.memory_budget_bytes)),
+            printable(&joined(resources, ", ")).into(),
+            runner(node) + if node.drained { ", drained" } else { "" },
+            peak(node, status.now),
+        ]);
+    }
+    table
+}
+
+fn peak(node: &NodeView, now: Wall) -> String {
+    node.peak.as_ref().map_or("no".into(), |cause: &Cause| {
+        format!("yes: {}", cause.sentence(now).trim_start_matches("Deferred: ").trim_end_matches('.'))
+    })
+}
+
+fn runner(node: &NodeView) -> String {
+    match (node.connected, node.cgroups) {
+        (false, _) => console::style("not connected").red().to_string(),
+        (true, true) => "with cgroups".into(),
+        (true, false) => "with process groups".into(),
+    }
+}
