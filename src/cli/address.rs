@@ -12,7 +12,6 @@ use anyhow::Result;
 use crate::protocol::paths::{self, SYSTEM_SOCKET};
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Which daemon")]
 pub struct Options {
     /// The daemon at this socket [env: DULY_SOCKET]
     #[arg(long, global = true, value_name = "PATH", display_order = 1000)]

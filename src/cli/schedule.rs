@@ -67,7 +67,7 @@ pub struct Add {
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// What a firing does while the last run is unfinished [default: wait]
-    #[arg(long)]
+    #[arg(long, value_name = "wait|skip|allow", hide_possible_values = true)]
     overlap: Option<Overlap>,
     /// Do not make up for firings missed while the machine was off or asleep
     #[arg(long)]

@@ -109,7 +109,40 @@ impl Times {
             // In cron either day field may match, unless one of them starts with a star.
             .dom_and_dow(starred(day) || starred(weekday))
             .build();
-        let pattern = parser.parse(&fields.join(" ")).map_err(|fault| format!("is not valid: {fault}"))?;
+        let pattern = parser.parse(&abbreviated(&fields.join(" "))).map_err(|_| fault(&parser, &fields))?;
         Ok(Self::Fields { pattern: pattern.into(), fixed: !starred(minute) && !starred(hour) })
     }
+}
+
+/// With the names of days and months cut to three letters.
+fn abbreviated(text: &str) -> String {
+    let shorten = |part: &str| {
+        let name = part.trim_end_matches([' ', ',', '-', '/']);
+        let is_name = name.parse::<chrono::Weekday>().is_ok() || name.parse::<chrono::Month>().is_ok();
+        if is_name { format!("{name:.3}{}", &part[name.len()..]) } else { part.into() }
+    };
+    text.split_inclusive([' ', ',', '-', '/']).map(shorten).collect()
+}
+
+/// The parser does not say which field it refused, so each is tried alone.
+fn fault(parser: &CronParser, fields: &[&str]) -> String {
+    const FIELDS: [(&str, &str); 6] = [
+        ("second", "0-59"),
+        ("minute", "0-59"),
+        ("hour", "0-23"),
+        ("day of the month", "1-31"),
+        ("month", "1-12 or jan-dec"),
+        ("weekday", "0-7 or sun-sat"),
+    ];
+    let refused = (FIELDS.len() - fields.len()..).zip(fields).find(|(place, field)| {
+        let mut alone = ["*"; FIELDS.len()];
+        alone[*place] = field;
+        parser.parse(&abbreviated(&alone.join(" "))).is_err()
+    });
+    refused.map_or("is not valid".into(), |(place, field)| {
+        let (name, range) = FIELDS[place];
+        format!(
+            "has {field:?} for the {name}, which takes {range}, in lists (1,5), rising ranges (1-5) and steps (*/5)"
+        )
+    })
 }

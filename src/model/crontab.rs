@@ -126,24 +126,30 @@ impl Reader {
         })
     }
 
-    /// Such as `backup-3fa90c`: the program, which is often behind a test for it, and a digest.
+    /// Such as `backup-3fa90c`: the program and a digest.
     fn name(&mut self, user: &Option<String>, times: &str, command: &str) -> String {
-        let words = || command.split(|c: char| !c.is_ascii_alphanumeric() && !"/._-".contains(c));
-        let before_redirection = command.split(['>', '<']).next().unwrap_or_default();
-        let is_program =
-            |word: &&str| before_redirection.contains(word) && (word.contains("bin/") || word.ends_with(".sh"));
-        let is_path = |word: &&str| word.len() > 1 && word.contains('/') && !word.starts_with("/run/");
-        let first = words().find(|word| !word.is_empty()).unwrap_or_default();
-        let guarded = ["test", "cd", "if", "command", "nice", "flock", "-x", "-d", "-f", "-e", "-r"].contains(&first);
-        let program = words().take(50).find(is_program).or(words().find(is_path)).filter(|_| guarded).unwrap_or(first);
-        let program =
-            program.rsplit('/').find(|part| !part.is_empty()).unwrap_or("cron").trim_start_matches(['-', '.']);
+        let program = program(command);
         let name = format!("{program:.30}-{:06x}", Digest::of(&(times, command)).short() & 0xff_ffff);
         match self.names.entry((user.clone(), name.clone())).and_modify(|uses| *uses += 1).or_insert(1) {
             1 => name,
             uses => format!("{name}-{uses}"),
         }
     }
+}
+
+/// A guess at the program that a script is about, which is often behind a test for it or a change of folder.
+fn program(script: &str) -> &str {
+    const PRELUDES: [&str; 7] = ["test", "command", "if", "fi", "cd", "nice", "flock"];
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let first_word = |command| str::split(command, BLANKS).find(|word| !word.is_empty() && !word.contains('='));
+    let commands =
+        script.split(['&', '|', ';', '%', '{', '(']).map(|command| command.trim().trim_start_matches("then "));
+    let program = commands.filter_map(first_word).filter(is_plain).find(|word| !PRELUDES.contains(word));
+    let program = program.or_else(|| script.split(BLANKS).filter(is_plain).find(|word| word.contains('/')));
+    program
+        .and_then(|path| path.rsplit('/').next())
+        .filter(|name| name.starts_with(char::is_alphabetic))
+        .unwrap_or("cron")
 }
 
 /// `name = value`, where either may be in quotes. Nothing is expanded, and `#` starts no comment.

@@ -16,6 +16,8 @@ pub fn text<'a>(file: &str, bytes: &'a [u8]) -> Result<&'a str, String> {
 }
 
 pub fn toml<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, String> {
+    // TOML keeps the carriage returns inside a string of several lines, where they would break a script.
+    let text = &text.replace("\r\n", "\n");
     toml::from_str(text).map_err(|error| {
         let Some(span) = error.span() else { return format!("{file}: {}", plain(error.message())) };
         let line = line_at(text.as_bytes(), span.start);
@@ -29,9 +31,12 @@ pub fn json<T: DeserializeOwned>(file: &str, first_line: usize, text: &str) -> R
     serde_json::from_str(text).map_err(|error| {
         // Tracking the path is slow, so only a second reading of what failed does it.
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
-        let path = tracked.err().filter(|_| error.is_data()).map(|error| error.path().to_string());
-        let path = path.filter(|path| path != ".").map(|path| format!(" (in {path})")).unwrap_or_default();
         let message = error.to_string();
+        let path = tracked.err().filter(|_| error.is_data()).map(|error| error.path().to_string());
+        let path = path
+            .filter(|path| path != "." && !message.contains(&format!("`{path}`")))
+            .map(|path| format!(" (in {path})"))
+            .unwrap_or_default();
         let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
         format!("{file}:{}: {}{path}", first_line + error.line().max(1) - 1, plain(message))
     })

@@ -20,6 +20,8 @@ mod settings;
 mod spec;
 mod submission;
 mod task;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 mod topology;

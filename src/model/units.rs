@@ -141,7 +141,7 @@ impl FromStr for Span {
         if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
             return Err(format!("the duration {text} needs a unit: {text}s, {text}m or {text}h"));
         }
-        if text.ends_with('M') {
+        if text.contains('M') {
             return Err(format!("{text:?} could mean minutes or months: write m for minutes, or d for days"));
         }
         match humantime::parse_duration(text).map(Self::from) {
@@ -194,7 +194,10 @@ impl FromStr for Size {
             return Err(format!("the size {text} needs a unit: {text}M or {text}G"));
         }
         let invalid = || format!("{text:?} is not a size such as 512M or 4G");
-        parse_size::Config::new().with_binary().parse_size(text).map(Self).map_err(|_| invalid())
+        // The parser overflows as it rounds a number with as many digits as the largest that fits.
+        let short = Some(text).filter(|text| text.matches(char::is_numeric).count() <= u64::MAX.ilog10() as usize);
+        let bytes = short.and_then(|text| parse_size::Config::new().with_binary().parse_size(text).ok());
+        bytes.filter(|bytes| *bytes <= i64::MAX as u64).map(Self).ok_or_else(invalid)
     }
 }
 

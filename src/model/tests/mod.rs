@@ -1,0 +1,4 @@
+mod cron;
+mod crontab;
+mod jobs;
+mod robustness;
