@@ -95,6 +95,9 @@ enum Command {
     /// Show a job's waves, critical path and finish time
     #[command(after_help = plan::EXAMPLES)]
     Plan(plan::Options),
+    /// Serve the web page on loopback, and print its link
+    #[command(after_help = "Example:\n  duly ui")]
+    Ui(crate::ui::Options),
 
     /// End tasks, running or not
     #[command(after_help = "Examples:\n  duly cancel 7 8\n  duly cancel --state queued --search ffmpeg")]
@@ -164,6 +167,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Status(format) => status::main(format, &client()?)?,
         Command::Events(options) => events::main(options, &client()?)?,
         Command::Plan(options) => plan::main(options, &client()?)?,
+        Command::Ui(options) => crate::ui::main(options, client()?.socket()?)?,
         Command::Cancel(options) => alter::main(Verb::Cancel, options, &client()?)?,
         Command::Retry(options) => alter::main(Verb::Retry, options, &client()?)?,
         Command::Hold(options) => alter::main(Verb::Hold, options, &client()?)?,

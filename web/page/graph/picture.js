@@ -1,0 +1,73 @@
+// A laid-out graph as SVG.
+
+import { svg } from "../lib/dom.js";
+import { shorten } from "../lib/format.js";
+import { NODE, curve } from "./layout.js";
+
+/** @import { Edge } from "./topology.js" */
+/** @import { Layout } from "./layout.js" */
+/** @typedef {{name: string, style: string, note?: string, critical?: boolean}} GraphNode */
+/** @typedef {{nodes: GraphNode[], edges: Edge[]}} Graph */
+
+const LABEL_LENGTH = 20;
+const ARROW = "m-5-3l5 3-5 3";
+
+/** @param {Graph} graph @param {Layout} layout @param {{selected: number | null, editable: boolean}} options */
+export function picture({ nodes, edges }, { points, routes, waves }, { selected, editable }) {
+  const path = [...nodes.keys()].filter((node) => nodes[node].critical).sort((a, b) => points[a].x - points[b].x);
+  const nextOnPath = new Map(path.map((node, step) => [node, path[step + 1]]));
+  const curves = routes.map(curve);
+  // One element for each kind of edge draws far faster than one for each edge.
+  const bundle = (/** @type {string} */ style, /** @type {(edge: Edge) => unknown} */ has) =>
+    svg("path", {
+      class: `edges ${style}`,
+      d: curves
+        .filter((_, index) => has(edges[index]))
+        .map((d) => d + ARROW)
+        .join(""),
+    });
+  const names = withoutSharedStart(nodes.map((node) => node.name));
+
+  return [
+    svg(
+      "g",
+      {},
+      waves.map((x, wave) => svg("text", { class: "wave", x, y: -16 }, `Wave ${wave + 1}`)),
+    ),
+    bundle("", (edge) => !edge.any),
+    bundle("any", (edge) => edge.any),
+    bundle("critical", (edge) => nextOnPath.get(edge.from) === edge.to),
+    bundle("selected", (edge) => edge.from === selected || edge.to === selected),
+    svg("g", {}, editable && curves.map((d, index) => svg("path", { class: "grip", d, "data-edge": index }))),
+    svg(
+      "g",
+      {},
+      nodes.map(({ name, style, note, critical }, index) =>
+        svg(
+          "g",
+          {
+            id: `node-${index}`,
+            class: `node ${style}${critical ? " critical" : ""}`,
+            transform: `translate(${points[index].x} ${points[index].y})`,
+            role: "option",
+            "aria-selected": String(index === selected),
+            "data-node": index,
+          },
+          svg("title", {}, note ? `${name}: ${note}` : name),
+          svg("rect", { y: -NODE.height / 2, ...NODE, rx: 5 }),
+          svg("text", { x: 8, y: 4 }, shorten(names[index], LABEL_LENGTH)),
+          editable && svg("circle", { class: "port", cx: NODE.width, r: 6 }),
+        ),
+      ),
+    ),
+  ];
+}
+
+/** Generated names often begin alike, and what they share tells none apart. @param {string[]} names */
+function withoutSharedStart(names) {
+  if (names.length < 2 || names.every((name) => name.length <= LABEL_LENGTH)) return names;
+  let shared = names[0].slice(0, 200);
+  for (const name of names) while (!name.startsWith(shared)) shared = shared.slice(0, -1);
+  const whole = /^.*[ ._/:-](?=.)/s.exec(shared)?.[0] ?? "";
+  return names.map((name) => name.slice(whole.length));
+}
