@@ -5,5 +5,6 @@
 pub mod cli;
 pub mod model;
 pub mod protocol;
+pub mod scheduler;
 pub mod store;
 pub mod ui;

@@ -44,6 +44,10 @@ pub enum Cause {
     Drained,
     /// No node that could run it is connected.
     NoRunner,
+    /// The machine's load is not known yet.
+    Measuring,
+    /// Nothing stops it.
+    Starting,
     PeakHours {
         until: Option<Wall>,
     },
@@ -153,6 +157,8 @@ impl Cause {
             Self::Unfit { detail } => format!("Held: it {detail}. Edit it or raise the budget, then release it."),
             Self::Drained => "Queued: the daemon is drained. `duly resume` admits tasks again.".into(),
             Self::NoRunner => "Queued: no runner that could take it is connected.".into(),
+            Self::Measuring => "Deferred: the machine's load is being measured, which takes a second.".into(),
+            Self::Starting => "Queued: it is about to start.".into(),
             Self::PeakHours { until: None } => "Deferred: these are peak hours.".into(),
             Self::PeakHours { until: Some(until) } => format!("Deferred: peak hours last until {}.", until.brief(now)),
             Self::PeakLoad { resource, used, threshold } => format!(

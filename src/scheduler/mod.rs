@@ -1,0 +1,3 @@
+//! Every decision: what starts, when and why. Pure: time and events go in, and actions come out.
+
+pub mod policy;

@@ -1,0 +1,208 @@
+//! The nodes, their budgets, and which of them a task could use.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    ops::{Index, IndexMut},
+};
+
+use indexmap::IndexMap;
+use rustc_hash::FxHashSet;
+
+use super::{
+    learning::Expectation,
+    peak::Gauge,
+    room::{Demand, Held, Total, units},
+};
+use crate::model::{Capacity, Cpus, Drained, Id, Node, Owner, Terms, suggestion};
+
+#[derive(Debug, Default)]
+pub struct Machine {
+    pub capacity: Capacity,
+    /// False for a node that is known only from attempts on it, or has been removed.
+    pub known: bool,
+    pub connected: bool,
+    pub drained: bool,
+    pub held: Held,
+    /// Running and paused.
+    pub tasks: BTreeSet<Id>,
+    pub paused: BTreeSet<Id>,
+    /// The resources' items that are in use.
+    pub items: BTreeSet<(String, String)>,
+    pub gauge: Gauge,
+    /// Tasks with a long `within` that ended since the last sample, and so may be in the next.
+    pub ended: FxHashSet<Id>,
+}
+
+impl Machine {
+    pub fn free(&self) -> Cpus {
+        self.capacity.cpus - self.held.cpus
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.known && self.connected && !self.drained
+    }
+
+    /// The least that the task would reserve here. What is learned never exceeds a budget.
+    pub fn demand<'a>(&self, terms: &'a Terms, expected: &Expectation, max_cpus: Option<Cpus>) -> Demand<'a> {
+        let most = self.capacity.cpus.min(max_cpus.unwrap_or(Cpus::MAX));
+        let cpus = match terms.cpus {
+            None => Cpus::ONE.min(most),
+            Some(Cpus::ALL) => most,
+            Some(stated) => stated,
+        };
+        Demand { cpus, memory: terms.memory.unwrap_or(expected.memory.min(self.capacity.memory)), needs: &terms.needs }
+    }
+
+    /// Whether the task could run here once the node is empty.
+    pub fn suits(&self, owner: &Owner, terms: &Terms) -> bool {
+        let capacity = &self.capacity;
+        terms.cpus.is_none_or(|cpus| cpus == Cpus::ALL || cpus <= capacity.cpus)
+            && terms.memory.is_none_or(|memory| memory <= capacity.memory)
+            && terms.needs.iter().all(|(name, amount)| *amount <= units(capacity, name))
+            && terms.labels.iter().all(|label| capacity.labels.contains(label))
+            && !capacity.strangers.contains(owner)
+    }
+
+    /// The first free items of each needed resource that lists them.
+    pub fn free_items(&self, needs: &[(String, u32)]) -> Vec<(String, Vec<String>)> {
+        let pick = |(name, amount): &(String, u32)| {
+            let all = &self.capacity.resources.get(name).filter(|resource| !resource.items.is_empty())?.items;
+            let free = all.iter().filter(|item| !self.items.contains(&(name.clone(), (*item).clone())));
+            Some((name.clone(), free.take(*amount as usize).cloned().collect()))
+        };
+        needs.iter().filter_map(pick).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Nodes {
+    machines: IndexMap<Node, Machine>,
+    /// The nodes that admit tasks, those with the most free CPUs first.
+    open: BTreeSet<(Reverse<Cpus>, usize)>,
+    pub total: Total,
+    pub drained: Drained,
+}
+
+impl Nodes {
+    pub fn enter(&mut self, node: &Node) -> usize {
+        self.find(node).unwrap_or_else(|| {
+            let machine = Machine { drained: self.drained.nodes.contains(node), ..Machine::default() };
+            self.machines.insert_full(node.clone(), machine).0
+        })
+    }
+
+    pub fn find(&self, node: &Node) -> Option<usize> {
+        self.machines.get_index_of(node)
+    }
+
+    pub fn name(&self, node: usize) -> &Node {
+        self.machines.get_index(node).expect("nodes keep their places").0
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = (&Node, &Machine)> {
+        self.machines.iter().filter(|(_, machine)| machine.known)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Machine> {
+        self.machines.values_mut()
+    }
+
+    /// For every change to whether a node is open, or to its free CPUs.
+    pub fn update(&mut self, node: usize, change: impl FnOnce(&mut Machine)) {
+        let machine = &mut self.machines[node];
+        self.open.remove(&(Reverse(machine.free()), node));
+        change(machine);
+        if machine.is_open() {
+            self.open.insert((Reverse(machine.free()), node));
+        }
+    }
+
+    /// None removes the node.
+    pub fn set_capacity(&mut self, node: usize, capacity: Option<Capacity>) {
+        self.total.count(&self.machines[node].capacity, -1.0);
+        self.update(node, |machine| {
+            (machine.known, machine.capacity) = (capacity.is_some(), capacity.unwrap_or_default())
+        });
+        self.total.count(&self.machines[node].capacity, 1.0);
+    }
+
+    pub fn set_drained(&mut self, drained: Drained) {
+        for node in 0..self.machines.len() {
+            let is_drained = drained.nodes.contains(self.name(node));
+            self.update(node, |machine| machine.drained = is_drained);
+        }
+        self.drained = drained;
+    }
+
+    /// The open node with the most free CPUs.
+    pub fn roomiest(&self) -> Option<&Machine> {
+        self.open.first().map(|(_, node)| &self[*node])
+    }
+
+    /// The open nodes on which the task could run, the roomiest first.
+    pub fn open_to<'a>(&'a self, owner: &'a Owner, terms: &'a Terms) -> impl Iterator<Item = usize> + 'a {
+        let named = terms.node.as_ref().and_then(|node| self.find(node)).filter(|node| self[*node].is_open());
+        let any = terms.node.is_none().then(|| self.open.iter().map(|(_, node)| *node));
+        named.into_iter().chain(any.into_iter().flatten()).filter(|node| self[*node].suits(owner, terms))
+    }
+
+    /// The known nodes that the task does not rule out by name.
+    pub fn allowed<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Machine> {
+        let named = terms.node.as_ref().and_then(|node| self.machines.get(node));
+        let any = terms.node.is_none().then(|| self.machines.values());
+        named.into_iter().chain(any.into_iter().flatten()).filter(|machine| machine.known)
+    }
+
+    /// Why no node could ever run the task, as the rest of a sentence on it.
+    pub fn fits(&self, owner: &Owner, terms: &Terms) -> Result<(), String> {
+        if self.allowed(terms).any(|machine| machine.suits(owner, terms)) || self.known().next().is_none() {
+            return Ok(());
+        }
+        let offers: Vec<_> = self.allowed(terms).map(|machine| &machine.capacity).collect();
+        if let (Some(node), []) = (&terms.node, &offers[..]) {
+            let hint = suggestion(node.as_str(), self.known().map(|(node, _)| node.as_str()));
+            return Err(format!("asks for the node {:?}, which does not exist{hint}", node.as_str()));
+        }
+        if let Some(label) = terms.labels.iter().find(|label| !offers.iter().any(|o| o.labels.contains(*label))) {
+            let hint = suggestion(label, offers.iter().flat_map(|offer| &offer.labels).map(String::as_str));
+            return Err(format!("asks for the label {label:?}, which no node has{hint}"));
+        }
+        let budget = if offers.len() > 1 { "the largest budget" } else { "the budget" };
+        let most = offers.iter().map(|offer| offer.cpus).max().unwrap_or_default();
+        if let Some(cpus) = terms.cpus.filter(|cpus| *cpus != Cpus::ALL && *cpus > most) {
+            return Err(format!("needs {cpus} CPUs, and {budget} is {most}"));
+        }
+        let most = offers.iter().map(|offer| offer.memory).max().unwrap_or_default();
+        if let Some(memory) = terms.memory.filter(|memory| *memory > most) {
+            return Err(format!("needs {memory} of memory, and {budget} is {most}"));
+        }
+        for (name, amount) in &terms.needs {
+            match offers.iter().filter_map(|offer| Some(offer.resources.get(name)?.count)).max() {
+                Some(most) if most >= *amount => {}
+                Some(most) => return Err(format!("needs {amount} {name}, and {budget} is {most}")),
+                None => {
+                    let hint = suggestion(name, offers.iter().flat_map(|o| o.resources.keys()).map(String::as_str));
+                    return Err(format!("needs {name:?}, which is not among the configuration's [resources]{hint}"));
+                }
+            }
+        }
+        if offers.iter().all(|offer| offer.strangers.contains(owner)) {
+            return Err(format!("belongs to {owner}, who has no account on a node that could run it"));
+        }
+        Err("needs more than any one node offers to its owner".into())
+    }
+}
+
+impl Index<usize> for Nodes {
+    type Output = Machine;
+    fn index(&self, node: usize) -> &Machine {
+        &self.machines[node]
+    }
+}
+
+impl IndexMut<usize> for Nodes {
+    fn index_mut(&mut self, node: usize) -> &mut Machine {
+        &mut self.machines[node]
+    }
+}

@@ -1,0 +1,213 @@
+//! One pass: aging, then admission, carrying out what each decides.
+
+use super::{
+    Decision, Policy,
+    admission::Round,
+    aging::{Aging, Outlook},
+    forecast,
+    order::Lane,
+    pausing,
+    peak::SAMPLE_WAIT,
+    task::{Started, expiry, is_urgent},
+    verdict::{Case, Grant},
+};
+use crate::model::{Cpus, Id, Now, Placement, Span, Time};
+
+/// How many tasks one pass starts, and how many groups or tasks it checks against changed budgets.
+const MOST: usize = 256;
+/// How often, and how far down the queue, it looks for tasks that will be late.
+const RISK_EVERY: Span = Span::SECOND;
+const RISK_DEPTH: usize = 64;
+
+pub struct Pass<'a> {
+    policy: &'a mut Policy,
+    decisions: Vec<Decision>,
+    wake: Option<Time>,
+    now: Now,
+}
+
+impl Pass<'_> {
+    pub fn run(policy: &mut Policy, now: Now) -> Vec<Decision> {
+        policy.calendar.advance(&policy.settings.peak.hours, now.wall);
+        let mut pass = Pass { policy, decisions: Vec::new(), wake: None, now };
+        pass.drop_unfit();
+        pass.aging().fire_timers();
+        pass.relieve();
+        pass.resume(false);
+        pass.admit();
+        pass.resume(true);
+        // Starts have made room in the urgent queue, and changed the work ahead.
+        if pass.relieve() {
+            pass.wake_at(Some(now.steady));
+        }
+        pass.warn();
+        pass.finish()
+    }
+
+    fn wake_at(&mut self, time: Option<Time>) {
+        self.wake = self.wake.into_iter().chain(time).min();
+    }
+
+    fn aging(&mut self) -> Aging<'_> {
+        let Policy { queues, settings, .. } = self.policy;
+        Aging { queues, settings, decisions: &mut self.decisions, now: self.now.steady }
+    }
+
+    fn drop_unfit(&mut self) {
+        for _ in 0..MOST {
+            let Some(group) = self.policy.unchecked.clone().next() else { return };
+            let policy = &mut *self.policy;
+            let unfit = policy.queues.head(group).and_then(|head| {
+                let owner = policy.running.shares.owner(policy.queues[group].shape.account);
+                Some((head.id(), policy.fits(owner, &policy.queues[head.id()].terms).err()?))
+            });
+            match unfit {
+                Some((id, why)) => {
+                    policy.withdraw(id);
+                    self.decisions.push(Decision::Unfit(id, why));
+                }
+                None => policy.unchecked.start += 1,
+            }
+        }
+        self.wake_at(Some(self.now.steady));
+    }
+
+    /// Whether it promoted anything.
+    fn relieve(&mut self) -> bool {
+        let (policy, before) = (&*self.policy, self.decisions.len());
+        let cpus = policy.running.nodes.total.cpus;
+        let promotes = match policy.queues.deferred.is_empty() || cpus <= 0.0 {
+            true => None,
+            false => {
+                let outlook =
+                    Outlook { cpus, running: policy.running_work(self.now.steady), typical: policy.typical() };
+                self.aging().relieve(outlook)
+            }
+        };
+        self.policy.promotes = promotes;
+        self.decisions.len() > before
+    }
+
+    fn resume(&mut self, any: bool) -> bool {
+        let (now, before) = (self.now.steady, self.decisions.len());
+        while let Some(id) = self.policy.pausing(now).newly_late() {
+            self.policy.running.update(id, |task| task.late = true);
+            self.decisions.push(Decision::Late(id));
+        }
+        while let Some(id) = self.policy.pausing(now).next_to_resume(any) {
+            self.decisions.push(pausing::resume(&mut self.policy.running, id, &self.policy.settings, now));
+        }
+        self.decisions.len() > before
+    }
+
+    /// Whether a round could start anything, by a test that costs far less than one.
+    fn has_room(&self) -> bool {
+        let Policy { queues, running, .. } = &*self.policy;
+        let (Some(narrowest), Some(node)) = (queues.narrowest(), running.nodes.roomiest()) else { return false };
+        let urgent = queues.workload.lane(Lane::Pressing).tasks + queues.workload.lane(Lane::Late).tasks;
+        !running.nodes.drained.everywhere && (narrowest <= node.free() || (running.pausable > 0 && urgent > 0))
+    }
+
+    fn admit(&mut self) {
+        let mut starts = 0;
+        // While tasks are paused only urgent ones start; the others have their round once those have resumed.
+        while self.has_room() {
+            let Policy { queues, running, .. } = &mut *self.policy;
+            running.shares.advance(queues.owners.keys().copied());
+            let mut round = Round::new(self.policy, self.now.steady);
+            while let Some((_, verdict)) = round.next(self.policy) {
+                let Ok(grant) = verdict else { continue };
+                self.start(grant);
+                starts += 1;
+                if starts == MOST {
+                    return self.wake_at(Some(self.now.steady));
+                } else if !self.has_room() {
+                    break;
+                }
+            }
+            for id in round.pressed {
+                self.aging().advance(id);
+            }
+            if !self.resume(true) {
+                return;
+            }
+        }
+    }
+
+    fn start(&mut self, Grant { id, node, cpus, expected, victims }: Grant) {
+        let (policy, now) = (&mut *self.policy, self.now.steady);
+        self.decisions.extend(victims.into_iter().map(|victim| pausing::pause(&mut policy.running, victim, id, now)));
+        let memory = Case::new(policy, id, false, now).demand(node).memory;
+        let (task, shape) = policy.queues.remove(id, &policy.settings).expect("a granted task is queued");
+        let late = shape.within.is_some_and(|within| shape.told || now >= expiry(task.origin + within));
+        self.decisions.extend((late && !shape.told).then_some(Decision::Late(id)));
+        let nodes = &policy.running.nodes;
+        let items = nodes[node].free_items(&task.terms.needs);
+        let placement = Placement { node: nodes.name(node).clone(), cpus, memory, items };
+        self.decisions.push(Decision::Start(id, placement.clone()));
+        if cpus > Cpus::ZERO
+            || !task.terms.needs.is_empty()
+            || !task.terms.locks.is_empty()
+            || task.terms.memory.is_some()
+        {
+            policy.queues.starvation.overtake(task.since, now);
+        }
+        policy.queues.locks.set_holder(shape.account, &task.terms.locks, Some(id));
+        let started = Started {
+            account: shape.account,
+            urgent: is_urgent(&task.terms, &policy.settings),
+            terms: task.terms,
+            kind: task.kind,
+            inherited: shape.inherited,
+            node,
+            placement,
+            memory,
+            started: now,
+            estimate: expected.rough_run,
+            delay: now - task.origin,
+            rested: Span::ZERO,
+            pause: None,
+            safe_until: Time::MIN,
+            late,
+        };
+        policy.running.insert(id, started);
+    }
+
+    /// Tells of pressing tasks whose expected start is past their tolerance.
+    fn warn(&mut self) {
+        let (policy, now) = (&mut *self.policy, self.now);
+        if policy.queues.workload.lane(Lane::Pressing).tasks == 0 || now.steady < policy.warned + RISK_EVERY {
+            return;
+        }
+        policy.warned = now.steady;
+        // A forecast from guesses alone would cry wolf.
+        if policy.running.all().any(|(_, task)| task.estimate.is_none()) {
+            return;
+        }
+        let queues = &policy.queues;
+        let pressing = forecast::queued(policy, now).take(RISK_DEPTH);
+        let pressing = pressing.take_while(|(id, ..)| queues[queues[*id].group].shape.lane == Lane::Pressing);
+        let misses = |(id, start, _): &(Id, Time, Time)| {
+            queues[*id].terms.within.is_some_and(|within| *start >= expiry(queues[*id].origin + within))
+        };
+        let at_risk: Vec<_> = pressing.filter(misses).map(|(id, ..)| id).collect();
+        self.decisions.extend(at_risk.into_iter().filter(|id| policy.queues.warn(*id)).map(Decision::AtRisk));
+    }
+
+    fn finish(mut self) -> Vec<Decision> {
+        let (policy, now) = (&*self.policy, self.now);
+        let mut wakes = vec![policy.promotes, policy.pausing(now.steady).next_wake()];
+        if policy.wants_load() {
+            let settles = policy.settling.range((now.steady + Span(1), 0)..).next().map(|(time, _)| *time);
+            let measured = Some(policy.watched + SAMPLE_WAIT).filter(|time| *time > now.steady);
+            wakes.extend([policy.calendar.change(now), settles, measured]);
+        }
+        self.wake_at(wakes.into_iter().flatten().min());
+        let waiting = [Lane::Pressing, Lane::Late, Lane::Open]
+            .iter()
+            .any(|lane| self.policy.queues.workload.lane(*lane).tasks > 0);
+        self.policy.crowded = waiting.then(|| self.policy.crowded.unwrap_or(now.steady));
+        self.policy.wake = self.wake;
+        self.decisions
+    }
+}

@@ -1,0 +1,96 @@
+//! When deferrable tasks wait: in the configured hours, and while other work loads a node.
+
+use crate::model::{Cause, Hours, Now, Span, Time, Usage, Wall};
+
+/// A peak goes on until use is below this part of the threshold.
+const CALM: f64 = 0.9;
+/// It ends once use has stayed there for as long as the peak had lasted, within these bounds.
+const SETTLE: (Span, Span) = (Span::seconds(3), Span::MINUTE);
+/// An older sample says nothing about the present.
+pub const FRESH: Span = Span::seconds(10);
+/// How long deferrable tasks wait for a fresh sample.
+pub const SAMPLE_WAIT: Span = Span::seconds(3);
+
+/// The configured hours, looked up once for each change.
+#[derive(Debug, Default)]
+pub struct Calendar {
+    pub peak: bool,
+    pub until: Option<Wall>,
+    checked: Option<Wall>,
+}
+
+impl Calendar {
+    pub fn advance(&mut self, hours: &[Hours], now: Wall) {
+        if self.checked.is_none_or(|checked| now < checked) || self.until.is_some_and(|until| now >= until) {
+            (self.peak, self.until) = Hours::covering(hours, now);
+            self.checked = Some(now);
+        }
+    }
+
+    pub fn change(&self, now: Now) -> Option<Time> {
+        self.until.map(|until| now.steady_of(until))
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.peak.then_some(Cause::PeakHours { until: self.until })
+    }
+}
+
+/// One node's load from everything but tasks with a long `within`.
+#[derive(Debug, Default)]
+pub struct Gauge {
+    sampled: Option<Time>,
+    peak: Option<Peak>,
+}
+
+#[derive(Debug)]
+struct Peak {
+    began: Time,
+    /// Set while use is low.
+    ends: Option<Time>,
+    resource: &'static str,
+    used: f64,
+}
+
+impl Gauge {
+    pub fn sample(&mut self, other: Usage, total: Usage, threshold: f64, now: Time) {
+        let part = |used: u64, total: u64| (used as f64 / total.max(1) as f64).min(1.0);
+        let (cpus, memory) = (part(other.cpus.0.into(), total.cpus.0.into()), part(other.memory.0, total.memory.0));
+        let (resource, used) = if cpus >= memory { ("CPUs", cpus) } else { ("memory", memory) };
+        let sampled = self.sampled.replace(now).unwrap_or(now);
+        self.peak.take_if(|peak| peak.ends.is_some_and(|ends| now >= ends));
+        if used > threshold {
+            let began = self.peak.as_ref().map_or(now, |peak| peak.began);
+            self.peak = Some(Peak { began, ends: None, resource, used });
+        } else if let Some(peak) = &mut self.peak {
+            let ends = peak.ends.unwrap_or(sampled + (sampled - peak.began).clamp(SETTLE.0, SETTLE.1));
+            peak.ends = (used < threshold * CALM).then_some(ends);
+        }
+    }
+
+    pub fn forget_peak(&mut self) {
+        self.peak = None;
+    }
+
+    pub fn is_peak(&self, now: Time) -> bool {
+        self.peak.as_ref().is_some_and(|peak| peak.ends.is_none_or(|ends| now < ends))
+    }
+
+    pub fn ends(&self) -> Option<Time> {
+        self.peak.as_ref()?.ends
+    }
+
+    /// Whether the first sample is still to come, if sampling was asked for at `asked`.
+    pub fn is_measuring(&self, asked: Time, now: Time) -> bool {
+        now < asked + SAMPLE_WAIT && self.sampled.is_none_or(|sampled| sampled + FRESH < asked)
+    }
+
+    pub fn cause(&self, threshold: f64, now: Time) -> Option<Cause> {
+        let peak = self.peak.as_ref().filter(|_| self.is_peak(now))?;
+        Some(Cause::PeakLoad { resource: peak.resource.into(), used: peak.used, threshold })
+    }
+
+    pub fn is_fresh(&self, now: Time) -> bool {
+        self.sampled.is_some_and(|sampled| now <= sampled + FRESH)
+    }
+}

@@ -1,0 +1,98 @@
+//! A task as the policy sees it, queued or started.
+
+use std::sync::Arc;
+
+use super::{room::Demand, shares::AccountId};
+use crate::model::{Cpus, Id, Kind, Placement, Settings, Size, Span, Terms, Time};
+
+/// What a task is taken to run for when nothing is known.
+pub const GUESS: Span = Span::MINUTE;
+/// Starting takes a moment even on an empty machine, which must not make `--within 0s` late.
+const GRACE: Span = Span(50_000);
+
+/// Whether its `within` is long: the task is then deferred at peak, makes no peak, and may be paused.
+pub fn is_patient(terms: &Terms, settings: &Settings) -> bool {
+    terms.within.is_some_and(|within| within > settings.urgent_within)
+}
+
+/// Whether it was submitted with an urgent `within`.
+pub fn is_urgent(terms: &Terms, settings: &Settings) -> bool {
+    terms.within.is_some_and(|within| within <= settings.urgent_within)
+}
+
+pub fn shorter(one: Option<Span>, other: Option<Span>) -> Option<Span> {
+    one.into_iter().chain(other).min()
+}
+
+/// The first moment at which a task with this deadline is late.
+pub fn expiry(deadline: Time) -> Time {
+    deadline + GRACE
+}
+
+/// A queued task. What it has in common with others is in its group.
+#[derive(Clone, Debug)]
+pub struct Queued {
+    pub terms: Arc<Terms>,
+    pub kind: Kind,
+    /// Its job, or itself.
+    pub job: Id,
+    pub path: Span,
+    pub since: Time,
+    /// When it would have started on an empty machine: tolerances count from here.
+    pub origin: Time,
+    /// Its estimate when it was queued; zero if there was none.
+    pub estimate: Span,
+    pub group: u32,
+    pub warned: bool,
+}
+
+/// A task that is running or paused.
+#[derive(Debug)]
+pub struct Started {
+    pub account: AccountId,
+    pub terms: Arc<Terms>,
+    pub kind: Kind,
+    pub inherited: Option<Span>,
+    pub node: usize,
+    pub placement: Placement,
+    /// What it counts at now, which follows its use unless its memory is stated.
+    pub memory: Size,
+    pub started: Time,
+    pub estimate: Option<Span>,
+    /// The tolerance that it has used, not counting a pause that is under way.
+    pub delay: Span,
+    /// The length of its pauses that have ended.
+    pub rested: Span,
+    pub pause: Option<Pause>,
+    /// It is not paused again before this.
+    pub safe_until: Time,
+    pub urgent: bool,
+    pub late: bool,
+}
+
+#[derive(Debug)]
+pub struct Pause {
+    pub since: Time,
+    pub by: Option<Id>,
+}
+
+impl Started {
+    pub fn demand(&self) -> Demand<'_> {
+        let cpus = if self.pause.is_some() { Cpus::ZERO } else { self.placement.cpus };
+        Demand { cpus, memory: self.memory, needs: &self.terms.needs }
+    }
+
+    /// The estimate doubles each time that the task outruns it, up to the cap.
+    pub fn remaining(&self, now: Time) -> Span {
+        let ran = self.pause.as_ref().map_or(now, |pause| pause.since) - self.started - self.rested;
+        let estimate = self.estimate.unwrap_or(GUESS).max(Span::MILLISECOND);
+        let expected = Span(estimate.0.saturating_mul((ran.0 / estimate.0 + 1).next_power_of_two()));
+        expected.min(self.terms.cap.unwrap_or(Span::MAX)) - ran
+    }
+
+    /// When it becomes late, if it stays paused.
+    pub fn expiry(&self) -> Option<Time> {
+        let pause = self.pause.as_ref().filter(|_| !self.late)?;
+        Some(expiry(pause.since - self.delay + self.terms.within?))
+    }
+}

@@ -1,0 +1,197 @@
+//! Whether one task may start now, and if not, what stops it. Both admission and `why` ask here.
+
+use super::{
+    Policy,
+    learning::Expectation,
+    order::{Lane, Shape},
+    reservation::Reservation,
+    room::{Demand, Shortage},
+    task::{GUESS, Queued, is_urgent},
+};
+use crate::model::{Cpus, Id, Span, Time};
+
+/// On how many nodes a task that has to pause others looks for some.
+const PAUSE_NODES: usize = 16;
+
+#[derive(Debug)]
+pub struct Grant {
+    pub id: Id,
+    pub node: usize,
+    pub cpus: Cpus,
+    pub expected: Expectation,
+    pub victims: Vec<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// No node that could run it admits anything.
+    Closed,
+    /// An index into its locks, and the holder.
+    Lock(usize, Id),
+    /// It is another task's turn to take a lock, or to resume.
+    Behind(Id),
+    Tier,
+    Peak(usize),
+    Short(usize, Shortage),
+    Reserved(Id),
+}
+
+/// What is kept for a task that was refused.
+pub struct Kept {
+    pub id: Id,
+    pub room: Option<Reservation>,
+    /// Since when it has been starved, if it is.
+    pub starved: Option<Time>,
+    /// Tasks that run meanwhile are taken to reach their caps.
+    pub by_caps: bool,
+}
+
+/// One task before admission.
+pub struct Case<'a> {
+    policy: &'a Policy,
+    id: Id,
+    task: &'a Queued,
+    shape: &'a Shape,
+    expected: Expectation,
+    urgent: bool,
+    over_share: bool,
+    now: Time,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(policy: &'a Policy, id: Id, over_share: bool, now: Time) -> Self {
+        let task = &policy.queues[id];
+        let shape = &policy.queues[task.group].shape;
+        let expected = policy.lessons.expect(policy.running.shares[shape.account].hash, &task.terms, task.kind);
+        Self { policy, id, task, shape, expected, urgent: is_urgent(&task.terms, &policy.settings), over_share, now }
+    }
+
+    pub fn demand(&self, node: usize) -> Demand<'a> {
+        let running = &self.policy.running;
+        running.nodes[node].demand(&self.task.terms, &self.expected, running.shares[self.shape.account].max_cpus)
+    }
+
+    /// `starved` puts it first in line for its locks.
+    pub fn verdict(&self, kept: &[Kept], starved: bool) -> Result<Grant, Obstacle> {
+        let running = &self.policy.running;
+        if running.nodes.drained.everywhere {
+            return Err(Obstacle::Closed);
+        }
+        self.check_locks(kept, starved)?;
+        let nodes = || running.nodes.open_to(running.shares.owner(self.shape.account), &self.task.terms);
+        let mut obstacle = Obstacle::Closed;
+        for node in nodes() {
+            match self.on(node, kept, false) {
+                Ok(grant) => return Ok(grant),
+                Err(found) if matches!(obstacle, Obstacle::Closed | Obstacle::Peak(_)) => obstacle = found,
+                Err(_) => {}
+            }
+            // The nodes that follow have no more free, though one may be smaller and so do for `all`.
+            let free = running.nodes[node].free();
+            let crowded = self.demand(node).cpus > free && (self.shape.cpus != Some(Cpus::ALL) || free == Cpus::ZERO);
+            if crowded && !matches!(obstacle, Obstacle::Peak(_)) {
+                break;
+            }
+        }
+        if self.urgent && running.pausable > 0 && self.policy.settings.max_pause > Span::ZERO {
+            return nodes().take(PAUSE_NODES).find_map(|node| self.on(node, kept, true).ok()).ok_or(obstacle);
+        }
+        Err(obstacle)
+    }
+
+    fn check_locks(&self, kept: &[Kept], starved: bool) -> Result<(), Obstacle> {
+        let (queues, locks) = (&self.policy.queues, &self.task.terms.locks);
+        if locks.is_empty() {
+            return Ok(());
+        }
+        if let Some((index, holder)) = queues.locks.held(self.shape) {
+            return Err(Obstacle::Lock(index, holder));
+        }
+        let rival = self.starved_kin(kept).find(|id| queues[*id].terms.locks.iter().any(|name| locks.contains(name)));
+        let with_deferrable = self.shape.lane == Lane::Deferrable;
+        let ahead = || queues.locks.ahead(self.id, self.shape, with_deferrable, |rank| &queues[rank.group].shape);
+        rival.or_else(|| ahead().filter(|_| !starved)).map_or(Ok(()), |other| Err(Obstacle::Behind(other)))
+    }
+
+    /// The same owner's task that is starved, if there is one.
+    fn starved_kin(&self, kept: &[Kept]) -> impl Iterator<Item = Id> {
+        let queues = &self.policy.queues;
+        let starved = kept.iter().filter(|kept| kept.starved.is_some()).map(|kept| kept.id);
+        starved.filter(|id| queues[queues[*id].group].shape.account == self.shape.account)
+    }
+
+    /// The CPUs that its owner's tier still allows. Those of paused tasks count, since they come back unasked.
+    fn allowance(&self, node: usize, kept: &[Kept]) -> Cpus {
+        let running = &self.policy.running;
+        let account = &running.shares[self.shape.account];
+        let Some(most) = account.max_cpus else { return Cpus::MAX };
+        let paused = running.interrupted.iter().flat_map(|node| &running.nodes[*node].paused).map(|id| &running[*id]);
+        let paused = paused.filter(|task| task.account == self.shape.account).map(|task| task.placement.cpus);
+        let starved = self.starved_kin(kept).map(|id| Case::new(self.policy, id, false, self.now).demand(node).cpus);
+        most - account.held.cpus - paused.chain(starved).sum()
+    }
+
+    fn on(&self, node: usize, kept: &[Kept], pausing: bool) -> Result<Grant, Obstacle> {
+        let Policy { running, .. } = self.policy;
+        let (machine, demand) = (&running.nodes[node], self.demand(node));
+        if self.shape.lane == Lane::Deferrable && self.policy.defers_on(node, self.now) {
+            return Err(Obstacle::Peak(node));
+        }
+        let allowance = self.allowance(node, kept);
+        if demand.cpus > allowance {
+            return Err(Obstacle::Tier);
+        }
+        match machine.held.shortage(demand, &machine.capacity) {
+            Some(Shortage::Cpus) if pausing => {}
+            Some(shortage) => return Err(Obstacle::Short(node, shortage)),
+            None => {}
+        }
+        // Paused tasks come before all but urgent ones, and when overdue before those too.
+        let view = self.policy.pausing(self.now);
+        let owed = match machine.paused.first().filter(|_| demand.cpus > Cpus::ZERO) {
+            Some(paused) if !self.urgent => return Err(Obstacle::Behind(*paused)),
+            Some(_) => view.owed(node).min(machine.free()),
+            None => Cpus::ZERO,
+        };
+        self.check_reservations(node, demand, kept)?;
+        let wanted = if demand.cpus == Cpus::ZERO {
+            Cpus::ZERO
+        } else {
+            machine.held.cpus + owed + demand.cpus - machine.capacity.cpus
+        };
+        let mut grant = Grant { id: self.id, node, cpus: demand.cpus, expected: self.expected, victims: Vec::new() };
+        if wanted > Cpus::ZERO {
+            let (run, only) = (self.expected.rough_run.unwrap_or(GUESS), self.over_share.then_some(self.shape.account));
+            let victims = pausing.then(|| view.victims(node, wanted, run, only)).flatten();
+            grant.victims = victims.ok_or(Obstacle::Short(node, Shortage::Cpus))?;
+        } else if self.task.terms.cpus.is_none() && machine.paused.is_empty() {
+            let cpus = self.expected.cpus.min(machine.free()).min(allowance);
+            if cpus > demand.cpus && self.check_reservations(node, Demand { cpus, ..demand }, kept).is_ok() {
+                grant.cpus = cpus;
+            }
+        }
+        Ok(grant)
+    }
+
+    fn check_reservations(&self, node: usize, demand: Demand, kept: &[Kept]) -> Result<(), Obstacle> {
+        let delays = |kept: &&Kept| {
+            kept.room.as_ref().is_some_and(|room| {
+                room.node == node && !self.is_gone_in_time(kept, room) && !room.has_spare(demand, &self.policy.running)
+            })
+        };
+        kept.iter().find(delays).map_or(Ok(()), |kept| Err(Obstacle::Reserved(kept.id)))
+    }
+
+    /// Whether the task is expected to have ended when the room is wanted.
+    pub fn is_gone_in_time(&self, kept: &Kept, room: &Reservation) -> bool {
+        let cap = self.task.terms.cap;
+        let run = match kept.starved {
+            // Only tasks that overtook it are left in its way. One more could keep that up for ever.
+            Some(since) if room.oldest >= since => None,
+            Some(_) if !self.urgent => cap,
+            _ if kept.by_caps => self.task.terms.estimate.or(cap).or(self.expected.rough_run),
+            _ => self.expected.rough_run,
+        };
+        run.is_some_and(|run| self.now + run <= room.at)
+    }
+}
