@@ -1,0 +1,255 @@
+//! Attempts under way: starting them, taking their results, and agreeing with a runner on what has happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    lifecycle::Lifecycle,
+    output::{Action, Tally},
+};
+use crate::model::{
+    Attempt, AttemptId, Change, Clearance, End, Id, Incarnation, Node, Now, Outcome, Placement, Progress, Span, State,
+    Time, Topic, Wall,
+};
+
+const LONGEST_BACKOFF: Span = Span::HOUR;
+
+/// What a runner knows when it connects.
+#[derive(Clone, Debug, Default)]
+pub struct RunnerState {
+    pub incarnation: Incarnation,
+    /// Its predecessors that exited cleanly.
+    pub clean: Vec<Incarnation>,
+    pub running: Vec<AttemptId>,
+    /// Each with the time that it started.
+    pub finished: Vec<(AttemptId, Wall, End)>,
+}
+
+#[derive(Default)]
+pub struct Attempts {
+    active: BTreeMap<Id, Attempt>,
+    connected: BTreeMap<Node, Incarnation>,
+    /// From before a restart, until each node's runner has said which of them started.
+    clearances: BTreeMap<Node, Clearance>,
+    /// When each attempt with a `lost_after` on a silent node is given up.
+    deadlines: BTreeSet<(Time, AttemptId, Node)>,
+}
+
+impl Attempts {
+    pub fn restore(&mut self, attempt: Option<Box<Attempt>>) {
+        self.active.extend(attempt.map(|attempt| (attempt.id.task, *attempt)));
+    }
+
+    pub fn restore_clearance(&mut self, clearance: Clearance) {
+        self.clearances.insert(clearance.node.clone(), clearance);
+    }
+
+    pub fn restored(&mut self, life: &mut Lifecycle, now: Now) {
+        for attempt in self.active.values() {
+            adopt(attempt, life, now);
+        }
+        for clearance in self.clearances.values_mut() {
+            clearance.attempts.retain(|attempt| is_next(*attempt, life));
+            let waiting = |attempt: &&AttemptId| life.tasks.state(attempt.task) == Some(State::Waiting);
+            life.in_doubt.extend(clearance.attempts.iter().filter(waiting).map(|attempt| attempt.task.0));
+        }
+    }
+
+    pub fn is_connected(&self, node: &Node) -> bool {
+        self.connected.contains_key(node)
+    }
+
+    pub fn disconnect(&mut self, node: &Node) {
+        self.connected.remove(node);
+    }
+
+    pub fn went_silent(&mut self, node: &Node, life: &mut Lifecycle, now: Now) {
+        for Attempt { id, .. } in self.active.values().filter(|attempt| attempt.placement.node == *node) {
+            let lost_after = life.candidate(id.task).terms.lost_after;
+            self.deadlines.extend(lost_after.map(|patience| (now.steady + patience, *id, node.clone())));
+            life.tell(id.task, Topic::Silent, format!("is on node {node}, which has gone silent"), now);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.first().map(|(time, ..)| *time)
+    }
+
+    pub fn give_up_overdue(&mut self, life: &mut Lifecycle, now: Now) {
+        while self.next_deadline().is_some_and(|deadline| deadline <= now.steady) {
+            let (_, id, _) = self.deadlines.pop_first().expect("it was just seen");
+            self.finish(id, None, End::bare(now.wall, Outcome::Lost), life, now);
+        }
+    }
+
+    pub fn clearance(&self, node: &Node, most: usize, life: &Lifecycle) -> Option<Clearance> {
+        let incarnation = *self.connected.get(node)?;
+        let next = |task| AttemptId { task, number: life.progress(task).attempts + 1 };
+        let attempts = life.policy.upcoming(most).into_iter().map(next).collect();
+        Some(Clearance { node: node.clone(), incarnation, attempts })
+    }
+
+    pub fn start(&mut self, id: Id, placement: Placement, life: &mut Lifecycle, now: Now) {
+        let Progress { queue, since, .. } = life.progress(id);
+        life.out.act(Action::Count(Tally::Started(queue, now.steady - since)));
+        let incarnation = self.connected[&placement.node];
+        let attempt = self.record(id, incarnation, placement, life, now).clone();
+        life.out.act(Action::Start(attempt.into()));
+    }
+
+    fn record(
+        &mut self,
+        id: Id,
+        runner: Incarnation,
+        placement: Placement,
+        life: &mut Lifecycle,
+        now: Now,
+    ) -> &Attempt {
+        let mut progress = life.entering(id, State::Running, now);
+        progress.attempts += 1;
+        life.set(id, progress);
+        let id = AttemptId { task: id, number: progress.attempts };
+        let attempt = Attempt { id, incarnation: runner, placement, started_at: now.wall, end: None };
+        life.out.change(Change::Attempt(attempt.clone().into()));
+        self.active.entry(id.task).insert_entry(attempt).into_mut()
+    }
+
+    pub fn pause(&self, id: Id, paused: bool, life: &mut Lifecycle, now: Now) {
+        life.set(id, life.entering(id, if paused { State::Paused } else { State::Running }, now));
+        self.signal(id, life);
+    }
+
+    pub fn cancel(&self, id: Id, life: &mut Lifecycle) {
+        life.set(id, Progress { cancelling: true, ..life.progress(id) });
+        self.signal(id, life);
+    }
+
+    /// Tells the runner what the attempt should be doing.
+    fn signal(&self, id: Id, life: &mut Lifecycle) {
+        let attempt = &self.active[&id];
+        let action = match life.progress(id) {
+            Progress { cancelling: true, .. } => Action::Cancel,
+            Progress { state: State::Paused, .. } => Action::Pause,
+            _ => Action::Resume,
+        };
+        life.out.act(action(attempt.placement.node.clone(), attempt.id));
+    }
+
+    pub fn finish(&mut self, id: AttemptId, started_at: Option<Wall>, end: End, life: &mut Lifecycle, now: Now) {
+        if self.active.get(&id.task).is_none_or(|attempt| attempt.id != id) {
+            return;
+        }
+        let attempt = self.active.remove(&id.task).expect("it was just found");
+        life.policy.finish(id.task, &end, now);
+        life.out.act(Action::Count(Tally::Finished(end.outcome, end.ran)));
+        conclude(id.task, &end, life, now);
+        let started_at = started_at.unwrap_or(attempt.started_at);
+        life.out.change(Change::Attempt(Attempt { started_at, end: Some(end), ..attempt }.into()));
+    }
+
+    pub fn reconcile(&mut self, node: Node, runner: RunnerState, life: &mut Lifecycle, now: Now) {
+        self.connected.insert(node.clone(), runner.incarnation);
+        self.deadlines.retain(|(.., silent)| *silent != node);
+        let running: BTreeSet<_> = runner.running.iter().copied().collect();
+        // Such a runner would know of every attempt that it started.
+        let remembers = |incarnation| incarnation == runner.incarnation || runner.clean.contains(&incarnation);
+
+        if let Some(Clearance { incarnation, attempts, .. }) = self.clearances.remove(&node) {
+            for id in attempts {
+                let known = running.contains(&id) || runner.finished.iter().any(|(finished, ..)| *finished == id);
+                let doubted = life.in_doubt.remove(id.task.0) && life.tasks.state(id.task) == Some(State::Waiting);
+                if is_next(id, life) && (known || doubted && !remembers(incarnation)) {
+                    self.take_as_started(id.task, &node, incarnation, life, now);
+                }
+                life.unsettle(id.task);
+            }
+            life.out.change(Change::Clearance(Clearance { node: node.clone(), incarnation, attempts: Vec::new() }));
+        }
+        for (id, started_at, end) in runner.finished {
+            self.finish(id, Some(started_at), end, life, now);
+        }
+        let here = self.active.values().filter(|attempt| attempt.placement.node == node);
+        for mut attempt in Vec::from_iter(here.cloned()) {
+            let (id, progress) = (attempt.id, life.progress(attempt.id.task));
+            if running.contains(&id) {
+                self.signal(id.task, life);
+            } else if !remembers(attempt.incarnation) {
+                self.finish(id, None, End::bare(now.wall, Outcome::Lost), life, now);
+            } else if progress.cancelling {
+                self.finish(id, None, End::bare(now.wall, Outcome::Cancelled), life, now);
+            } else {
+                attempt.incarnation = runner.incarnation;
+                life.out.change(Change::Attempt(attempt.clone().into()));
+                life.out.act(Action::Start(attempt.clone().into()));
+                self.active.insert(id.task, attempt);
+                self.signal(id.task, life);
+            }
+        }
+        for stray in running.into_iter().filter(|id| self.active.get(&id.task).is_none_or(|ours| ours.id != *id)) {
+            life.out.act(Action::Cancel(node.clone(), stray));
+        }
+    }
+
+    /// Records an attempt that started on its clearance alone.
+    fn take_as_started(&mut self, id: Id, node: &Node, runner: Incarnation, life: &mut Lifecycle, now: Now) {
+        let state = life.progress(id).state;
+        if state == State::Queued {
+            life.policy.withdraw(id);
+        }
+        let placement = life.policy.placement(node, &life.candidate(id));
+        adopt(self.record(id, runner, placement, life, now), life, now);
+        if state == State::Cancelled {
+            self.cancel(id, life);
+        }
+    }
+}
+
+fn is_next(attempt: AttemptId, life: &Lifecycle) -> bool {
+    life.tasks.get(attempt.task).is_some_and(|entry| entry.progress.attempts + 1 == attempt.number)
+}
+
+fn adopt(attempt: &Attempt, life: &mut Lifecycle, now: Now) {
+    let id = attempt.id.task;
+    let (started, paused) =
+        (now.steady_of(attempt.started_at).min(now.steady), life.progress(id).state == State::Paused);
+    life.policy.adopt(life.candidate(id), attempt.placement.clone(), started, paused, now);
+}
+
+/// Moves a task on from an attempt that has ended, and tells its owner if need be.
+fn conclude(id: Id, end: &End, life: &mut Lifecycle, now: Now) {
+    let (old, terms) = (life.progress(id), life.candidate(id).terms);
+    let state = match end.outcome {
+        Outcome::Success => State::Succeeded,
+        _ if old.cancelling || end.outcome == Outcome::Cancelled => State::Cancelled,
+        _ if old.failures < terms.retries => State::Waiting,
+        _ => State::Failed,
+    };
+    let mut new = Progress { cancelling: false, ..life.entering(id, state, now) };
+    if matches!(state, State::Succeeded | State::Cancelled) {
+        return life.set(id, new);
+    }
+    new.failures = old.failures.saturating_add(1);
+    let (topic, mut detail) = describe(end);
+    if state == State::Waiting {
+        let doubled = terms.backoff.scaled(2f64.powi(old.failures.min(64) as i32));
+        let backoff = doubled.min(LONGEST_BACKOFF.max(terms.backoff));
+        new.since = now.steady + backoff;
+        detail += &format!(", and is tried again in {backoff}");
+        life.unsettle(id);
+    }
+    life.set(id, new);
+    if state == State::Failed || topic != Topic::Failed {
+        life.tell(id, topic, detail, now);
+    }
+}
+
+fn describe(end: &End) -> (Topic, String) {
+    match (end.outcome, end.exit_code, end.signal) {
+        (Outcome::Cap, ..) => (Topic::Cap, format!("was killed by its cap after {}", end.ran.rounded())),
+        (Outcome::Memory, ..) => (Topic::Memory, "was killed for using more memory than it stated".into()),
+        (Outcome::Lost, ..) => (Topic::Lost, "was lost: the machine or the runner died under it".into()),
+        (Outcome::Spawn, ..) => (Topic::Failed, format!("could not start: {}", end.message.as_deref().unwrap_or(""))),
+        (Outcome::Signal, _, Some(signal)) => (Topic::Failed, format!("was killed by signal {signal}")),
+        (_, Some(status), _) => (Topic::Failed, format!("failed with exit status {status}")),
+        _ => (Topic::Failed, "failed".into()),
+    }
+}

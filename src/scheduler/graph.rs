@@ -1,0 +1,233 @@
+//! Dependencies: which tasks wait for which, and the tolerance that they pass on.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::tasks::Tasks;
+use crate::model::{Dependency, Id, Span, State, Time};
+
+/// How many tasks a search up the graph visits.
+const SEARCH_BOUND: usize = 256;
+
+/// What stands between a task and the queue.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Obstacles {
+    /// Dependencies that have not ended.
+    pub open: u32,
+    /// Dependencies that had to succeed, and ended otherwise.
+    pub failed: u32,
+}
+
+impl Obstacles {
+    /// Of one dependency in this state. One that has been removed is no obstacle.
+    fn of(state: Option<State>, any: bool) -> Self {
+        let open = state.is_some_and(|state| !state.has_ended());
+        let failed = !open && !any && state.is_some_and(|state| state != State::Succeeded);
+        Self { open: open.into(), failed: failed.into() }
+    }
+
+    fn replace(&mut self, old: Self, new: Self) {
+        *self = Self { open: self.open + new.open - old.open, failed: self.failed + new.failed - old.failed };
+    }
+}
+
+struct Dependent {
+    parents: Box<[Dependency]>,
+    obstacles: Obstacles,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    dependents: FxHashMap<Id, Dependent>,
+    /// Each edge again, under its parent and naming its child. Those of removed children are skipped when met.
+    children: FxHashMap<Id, Vec<Dependency>>,
+    /// Only where it is shorter than the task's own.
+    inherited: FxHashMap<Id, Span>,
+    /// Tasks whose tolerance their dependencies have yet to hear of.
+    bequests: IndexSet<Id, FxBuildHasher>,
+    /// Tasks whose inherited tolerance may have lapsed.
+    reviews: IndexSet<Id, FxBuildHasher>,
+}
+
+impl Graph {
+    pub fn parents(&self, id: Id) -> &[Dependency] {
+        self.dependents.get(&id).map_or(&[], |dependent| &dependent.parents)
+    }
+
+    pub fn children(&self, id: Id) -> &[Dependency] {
+        self.children.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn obstacles(&self, id: Id) -> Obstacles {
+        self.dependents.get(&id).map(|dependent| dependent.obstacles).unwrap_or_default()
+    }
+
+    pub fn inherited(&self, id: Id) -> Option<Span> {
+        self.inherited.get(&id).copied()
+    }
+
+    /// Notes a task's dependencies, which count for nothing until `link`.
+    pub fn declare(&mut self, id: Id, parents: Vec<Dependency>) {
+        if !parents.is_empty() {
+            self.dependents.insert(id, Dependent { parents: parents.into(), obstacles: Obstacles::default() });
+        }
+    }
+
+    pub fn link(&mut self, id: Id, tasks: &Tasks) {
+        let Some(Dependent { parents, obstacles }) = self.dependents.get_mut(&id) else { return };
+        for edge in parents {
+            let state = tasks.state(edge.task);
+            obstacles.replace(Obstacles::default(), Obstacles::of(state, edge.any));
+            // Success is final, so nothing more would ever travel along the edge.
+            if state.is_some_and(|state| state != State::Succeeded) {
+                self.children.entry(edge.task).or_default().push(Dependency { task: id, ..*edge });
+            }
+        }
+        self.bequests.insert(id);
+    }
+
+    /// For an edit.
+    pub fn relink(&mut self, id: Id, parents: Vec<Dependency>, tasks: &Tasks) {
+        self.reconsider(id);
+        if self.parents(id) != parents {
+            for edge in self.dependents.remove(&id).into_iter().flat_map(|dependent| dependent.parents) {
+                self.children.entry(edge.task).and_modify(|children| children.retain(|child| child.task != id));
+            }
+            self.declare(id, parents);
+            self.link(id, tasks);
+        }
+        self.reviews.insert(id);
+    }
+
+    pub fn forget(&mut self, id: Id) {
+        self.dependents.remove(&id);
+        self.children.remove(&id);
+        self.inherited.remove(&id);
+    }
+
+    /// A task changed state, or was removed. `affected` is called with each child that may now be in the wrong state.
+    pub fn moved(&mut self, id: Id, old: State, new: Option<State>, mut affected: impl FnMut(Id)) {
+        if Obstacles::of(Some(old), false) == Obstacles::of(new, false) {
+            return;
+        }
+        for edge in self.children.get(&id).into_iter().flatten() {
+            let Some(Dependent { obstacles, .. }) = self.dependents.get_mut(&edge.task) else { continue };
+            let clear = |obstacles: &Obstacles| (obstacles.open == 0, obstacles.failed == 0);
+            let before = clear(obstacles);
+            obstacles.replace(Obstacles::of(Some(old), edge.any), Obstacles::of(new, edge.any));
+            if clear(obstacles) != before {
+                affected(edge.task);
+            }
+        }
+        match new {
+            Some(State::Succeeded) => _ = self.children.remove(&id),
+            Some(state) if !state.has_ended() && self.children.contains_key(&id) => _ = self.reviews.insert(id),
+            _ => {}
+        }
+        self.inherited.remove(&id);
+    }
+
+    /// When a task that may start from `earliest` had its last dependency end, and how much later that was than on an
+    /// empty machine.
+    pub fn readiness(&self, id: Id, earliest: Time, tasks: &Tasks) -> (Time, Span) {
+        let (mut actual, mut ideal) = (earliest, earliest);
+        for edge in self.parents(id) {
+            let Some(parent) = tasks.get(edge.task).map(|entry| entry.progress) else { continue };
+            actual = actual.max(parent.since);
+            ideal = ideal.max(parent.since - (parent.delay - edge.excused));
+        }
+        (actual, actual - ideal)
+    }
+
+    /// The delay that a task has had by now, counting what its unfinished dependencies have passed down so far.
+    pub fn delay_so_far(&self, id: Id, now: Time, tasks: &Tasks) -> Span {
+        let mut worst = Span::ZERO;
+        self.search(id, |task, excused| {
+            let progress = tasks.get(task).map(|entry| entry.progress);
+            worst = worst.max(progress.map_or(Span::ZERO, |progress| progress.delay_at(now) - excused));
+            progress.is_some_and(|progress| progress.state == State::Waiting)
+        });
+        worst
+    }
+
+    /// The failed and cancelled tasks that block this one, or the furthest blocked one that a bounded search finds.
+    pub fn blockers(&self, id: Id, tasks: &Tasks) -> Vec<Id> {
+        let (mut found, mut furthest) = (Vec::new(), id);
+        self.search(id, |task, _| {
+            match tasks.state(task) {
+                Some(State::Failed | State::Cancelled) if !found.contains(&task) => found.push(task),
+                Some(State::Blocked) => furthest = task,
+                _ => {}
+            }
+            tasks.state(task) == Some(State::Blocked)
+        });
+        if found.is_empty() { vec![furthest] } else { found }
+    }
+
+    /// Visits a task and, where `visit` says so, its dependencies, each with the delay excused on the way to it.
+    fn search(&self, id: Id, mut visit: impl FnMut(Id, Span) -> bool) {
+        let mut stack = Vec::from_iter(visit(id, Span::ZERO).then_some((id, Span::ZERO)));
+        let mut room = SEARCH_BOUND;
+        while let Some((task, excused)) = stack.pop() {
+            for edge in self.parents(task) {
+                if visit(edge.task, excused + edge.excused) && room > 0 {
+                    room -= 1;
+                    stack.push((edge.task, excused + edge.excused));
+                }
+            }
+        }
+    }
+
+    /// The tolerance that a task passes on has changed, or it has begun or ceased to wait.
+    pub fn reconsider(&mut self, id: Id) {
+        let Some(dependent) = self.dependents.get(&id).filter(|dependent| dependent.obstacles.open > 0) else { return };
+        let heirs = dependent.parents.iter().map(|edge| edge.task).filter(|parent| self.inherited.contains_key(parent));
+        self.reviews.extend(heirs);
+        self.bequests.insert(id);
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.bequests.is_empty() && self.reviews.is_empty()
+    }
+
+    /// One step in passing tolerances up the graph. `changed` is called with each task that inherits differently.
+    /// The latest task goes first, so that a chain is walked once.
+    pub fn inherit(&mut self, tasks: &Tasks, mut changed: impl FnMut(Id, Option<Span>)) {
+        if let Some(id) = self.bequests.pop() {
+            let Some(tolerance) = self.passed_on(id, tasks) else { return };
+            for edge in self.dependents.get(&id).into_iter().flat_map(|dependent| &dependent.parents) {
+                let offered = tolerance + edge.excused;
+                let open = tasks.state(edge.task).is_some_and(|state| !state.has_ended());
+                if open && self.tolerance(edge.task, tasks).is_none_or(|present| offered < present) {
+                    self.inherited.insert(edge.task, offered);
+                    self.bequests.insert(edge.task);
+                    changed(edge.task, Some(offered));
+                }
+            }
+        } else if let Some(id) = self.reviews.pop() {
+            let Some(entry) = tasks.get(id).filter(|entry| !entry.progress.state.has_ended()) else { return };
+            let present = self.inherited(id);
+            let offers = self.children(id).iter().rev();
+            let offers = offers.filter_map(|edge| Some(self.passed_on(edge.task, tasks)? + edge.excused));
+            let offers = offers.filter(|offer| entry.terms.within.is_none_or(|own| *offer < own));
+            if offers.clone().any(|offer| Some(offer) == present) {
+                return;
+            }
+            let shortest = offers.min();
+            if shortest != present {
+                _ = shortest.map_or(self.inherited.remove(&id), |shortest| self.inherited.insert(id, shortest));
+                self.reconsider(id);
+                changed(id, shortest);
+            }
+        }
+    }
+
+    fn tolerance(&self, id: Id, tasks: &Tasks) -> Option<Span> {
+        self.inherited(id).into_iter().chain(tasks.get(id)?.terms.within).min()
+    }
+
+    fn passed_on(&self, id: Id, tasks: &Tasks) -> Option<Span> {
+        let progress = tasks.get(id).map(|entry| entry.progress).filter(|progress| progress.state == State::Waiting)?;
+        Some(self.tolerance(id, tasks)? - progress.delay)
+    }
+}

@@ -1,0 +1,186 @@
+//! Cancel, retry, hold, release and remove. A large order is recorded, and then carried out a chunk at a time.
+
+use std::collections::VecDeque;
+
+use roaring::RoaringTreemap;
+
+use super::{
+    CHUNK,
+    attempts::Attempts,
+    lifecycle::Lifecycle,
+    output::{Action, Ticket},
+};
+use crate::model::{Caller, Change, Code, Id, Now, Order, Refusal, Selection, State, Verb};
+
+#[derive(Default)]
+pub struct Orders {
+    last_number: u64,
+    pending: VecDeque<Pending>,
+    /// Done, and answered once their effects have spread through the graph.
+    answers: Vec<(Ticket, u64)>,
+}
+
+struct Pending {
+    number: u64,
+    verb: Verb,
+    remaining: RoaringTreemap,
+    ticket: Option<Ticket>,
+    applied: u64,
+}
+
+impl Orders {
+    pub fn restore(&mut self, order: Order, cursor: Option<Id>, life: &mut Lifecycle) {
+        let mut remaining = RoaringTreemap::new();
+        for (first, last) in order.ranges {
+            remaining.insert_range(first.0..=last.0);
+        }
+        remaining.remove_range(..=cursor.unwrap_or_default().0);
+        life.ordered |= &remaining;
+        self.last_number = self.last_number.max(order.number);
+        let place = self.pending.partition_point(|pending| pending.number < order.number);
+        let pending = Pending { number: order.number, verb: order.verb, remaining, ticket: None, applied: 0 };
+        self.pending.insert(place, pending);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn begin(
+        &mut self,
+        ticket: Option<Ticket>,
+        verb: Verb,
+        targets: RoaringTreemap,
+        life: &mut Lifecycle,
+        attempts: &Attempts,
+        now: Now,
+    ) {
+        // An order on tasks that an earlier one has yet to reach waits its turn.
+        if targets.len() <= CHUNK as u64 && targets.is_disjoint(&life.ordered) {
+            let applied = targets.iter().filter(|id| apply(verb, Id(*id), life, attempts, now)).count();
+            return self.answers.extend(ticket.map(|ticket| (ticket, applied as u64)));
+        }
+        self.last_number += 1;
+        life.out.change(Change::Order(Order { number: self.last_number, verb, ranges: ranges(&targets) }));
+        life.ordered |= &targets;
+        self.pending.push_back(Pending { number: self.last_number, verb, remaining: targets, ticket, applied: 0 });
+    }
+
+    pub fn step(&mut self, life: &mut Lifecycle, attempts: &Attempts, now: Now) {
+        let Some(mut order) = self.pending.pop_front() else { return };
+        let chunk: Vec<_> = order.remaining.iter().take(CHUNK).map(Id).collect();
+        for &id in &chunk {
+            order.applied += u64::from(apply(order.verb, id, life, attempts, now));
+            if !self.pending.iter().any(|later| later.remaining.contains(id.0)) {
+                life.ordered.remove(id.0);
+                life.unsettle(id);
+            }
+        }
+        let last = chunk.last().copied().unwrap_or_default();
+        order.remaining.remove_range(..=last.0);
+        if order.remaining.is_empty() {
+            life.out.change(Change::RemoveOrder(order.number));
+            self.answers.extend(order.ticket.map(|ticket| (ticket, order.applied)));
+        } else {
+            life.out.change(Change::OrderCursor(order.number, last));
+            self.pending.push_front(order);
+        }
+    }
+
+    pub fn answer(&mut self, life: &mut Lifecycle) {
+        if life.is_settled() {
+            life.out
+                .actions
+                .extend(self.answers.drain(..).map(|(ticket, applied)| Action::Ordered(ticket, Ok(applied))));
+        }
+    }
+}
+
+/// The states that a verb applies to.
+fn states(verb: Verb) -> &'static [State] {
+    use State::*;
+    match verb {
+        Verb::Cancel => &[Waiting, Queued, Held, Running, Paused, Blocked],
+        Verb::Retry => &[Failed, Cancelled],
+        Verb::Hold => &[Waiting, Queued, Blocked],
+        Verb::Release => &[Held],
+        Verb::Remove => &[Waiting, Queued, Held, Blocked, Succeeded, Failed, Cancelled],
+    }
+}
+
+/// Returns whether the verb applied to the task as it is now.
+pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now: Now) -> bool {
+    let Some(state) = life.tasks.state(id).filter(|state| states(verb).contains(state)) else { return false };
+    match verb {
+        Verb::Cancel if state.is_active() => attempts.cancel(id, life),
+        Verb::Cancel => life.enter(id, State::Cancelled, now),
+        Verb::Retry => life.revive(id, now),
+        Verb::Hold => life.enter(id, State::Held, now),
+        Verb::Release => {
+            life.enter(id, State::Waiting, now);
+            life.unsettle(id);
+        }
+        Verb::Remove if life.pinned.contains(id.0) || life.in_doubt.contains(id.0) => return false,
+        Verb::Remove => life.remove(id, now),
+    }
+    true
+}
+
+/// The tasks that an order is for. A filter may match none, but ids to which the verb cannot apply are refused.
+pub fn targets(
+    caller: &Caller,
+    verb: Verb,
+    selection: &Selection,
+    life: &Lifecycle,
+) -> Result<RoaringTreemap, Refusal> {
+    for &id in &selection.ids {
+        caller.check(id, life.tasks.owner(id).ok_or(Refusal::no_such(id))?)?;
+    }
+    let mut selection = selection.clone();
+    if let Some(owner) = selection.owner.as_ref().filter(|owner| !caller.acts_for(owner)) {
+        return Err(Refusal::new(Code::Forbidden, format!("only {owner} and root can change the tasks of {owner}")));
+    }
+    let only_ids =
+        !selection.ids.is_empty() && selection == Selection { ids: selection.ids.clone(), ..Selection::default() };
+    if selection.ids.is_empty() {
+        selection.owner.get_or_insert(caller.owner.clone());
+    }
+    if selection.states.is_empty() {
+        // Work that is still to be done is removed only by those who name it or its state.
+        let spared = |state: &State| verb == Verb::Remove && selection.ids.is_empty() && !state.has_ended();
+        selection.states = State::ALL.into_iter().filter(|state| !spared(state)).collect();
+    }
+    let (_, found) = life.tasks.select(&selection);
+    selection.states.retain(|state| states(verb).contains(state));
+    let targets = if selection.states.is_empty() { RoaringTreemap::new() } else { life.tasks.select(&selection).0 };
+
+    let subject = match selection.ids[..] {
+        [id] if life.tasks.job(id).is_some() => format!("job {id} has {found}"),
+        [id] => format!("task {id} is {}", found.summary()),
+        _ => format!("these are {found}"),
+    };
+    let active = found[State::Running] + found[State::Paused] > 0;
+    let advice = match verb {
+        _ if !only_ids => return Ok(targets),
+        Verb::Remove if active => "cancel what is running before removing it",
+        _ if !targets.is_empty() => return Ok(targets),
+        Verb::Cancel if found[State::Cancelled] == 0 => "there is nothing to cancel",
+        Verb::Retry if found[State::Blocked] > 0 => "retry the failed task that `duly why` names",
+        Verb::Retry => "only what failed or was cancelled can be retried",
+        Verb::Hold if found[State::Held] == 0 => "only what has not started can be held",
+        Verb::Release => "only what is held can be released",
+        _ => return Ok(targets),
+    };
+    Err(Refusal::new(Code::Conflict, format!("{subject}; {advice}")))
+}
+
+fn ranges(ids: &RoaringTreemap) -> Vec<(Id, Id)> {
+    let mut ranges: Vec<(Id, Id)> = Vec::new();
+    for id in ids {
+        match ranges.last_mut() {
+            Some((_, last)) if last.0 + 1 == id => last.0 = id,
+            _ => ranges.push((Id(id), Id(id))),
+        }
+    }
+    ranges
+}

@@ -1,0 +1,172 @@
+//! Questions about the present state. What they answer may not be committed yet.
+
+use roaring::RoaringTreemap;
+
+use super::{
+    lifecycle::Lifecycle,
+    policy::{Backlog, NodeStatus},
+    recurrence::{Recurrence, Recurring},
+    tasks::JobEntry,
+};
+use crate::model::{
+    Cause, Counts, Drained, Firings, Id, Job, NAMED_TASKS, Now, Owner, Progress, Queue, Reason, Refusal, Schedule,
+    Selection, Span, State, Submission, Time, Wall,
+};
+
+pub struct Survey<'a> {
+    pub(super) life: &'a Lifecycle,
+    pub(super) recurrence: &'a Recurrence,
+    pub drained: &'a Drained,
+    pub now: Now,
+}
+
+/// What the scheduler knows of a task that the store may not: stored progress lags in `state` and `queue`.
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub id: Id,
+    pub owner: Owner,
+    pub progress: Progress,
+    pub start_by: Option<Wall>,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobStanding {
+    pub job: Job,
+    pub counts: Counts,
+    pub ended: Option<Wall>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn task(&self, id: Id) -> Option<Standing> {
+        let entry = self.life.tasks.get(id)?;
+        let progress = entry.progress;
+        let counting_from = match progress.state {
+            State::Queued | State::Paused | State::Running => Some(progress.since),
+            State::Waiting if self.life.graph.obstacles(id).open == 0 => {
+                Some(self.life.timers.at(id).map_or(progress.since, |at| self.now.steady_of(at)))
+            }
+            _ => None,
+        };
+        let start_by = counting_from.zip(entry.terms.within).map(|(from, within)| from + within - progress.delay);
+        Some(Standing { id, owner: entry.owner.clone(), progress, start_by: start_by.map(|t| self.now.wall_of(t)) })
+    }
+
+    pub fn job(&self, id: Id) -> Option<JobStanding> {
+        self.life.tasks.job(id).map(|entry| self.job_standing(entry))
+    }
+
+    /// The newest first, from just below `before`.
+    pub fn jobs(&self, before: Option<Id>) -> impl Iterator<Item = JobStanding> {
+        let entries = self.life.tasks.jobs.range(..before.unwrap_or(Id(u64::MAX))).rev();
+        entries.filter(|(_, entry)| !entry.filling).map(|(_, entry)| self.job_standing(entry))
+    }
+
+    fn job_standing(&self, entry: &JobEntry) -> JobStanding {
+        let ended = entry.ended().map(|time| self.now.wall_of(time));
+        JobStanding { job: entry.job.clone(), counts: entry.counts, ended }
+    }
+
+    /// Of a task or a job.
+    pub fn owner(&self, id: Id) -> Option<&'a Owner> {
+        self.life.tasks.owner(id)
+    }
+
+    /// The tasks that match, and their number in each state. It takes microseconds for a million.
+    pub fn select(&self, selection: &Selection) -> (RoaringTreemap, Counts) {
+        self.life.tasks.select(selection)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.life.tasks.counts
+    }
+
+    pub fn counts_in(&self, queue: Queue) -> Counts {
+        Counts(State::ALL.map(|state| self.life.tasks.cell(queue, state).len()))
+    }
+
+    pub fn unfinished(&self, owner: &Owner) -> u64 {
+        self.life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished)
+    }
+
+    /// An owner's tasks, but for jobs and single tasks that had ended by `since`.
+    pub fn counts_since(&self, owner: &Owner, since: Wall) -> Counts {
+        let tasks = &self.life.tasks;
+        let unfinished = State::ALL.into_iter().filter(|state| !state.has_ended()).collect();
+        let selection = Selection { owner: Some(owner.clone()), states: unfinished, ..Selection::default() };
+        let (_, mut counts) = tasks.select(&selection);
+        let open = tasks.jobs.iter().filter(|(_, entry)| entry.ended().is_none()).map(|(id, _)| *id);
+        let recent = tasks.ended.range((self.now.steady_of(since), Id(0))..).map(|(_, id)| *id);
+        for id in open.chain(recent).filter(|id| tasks.owner(*id) == Some(owner)) {
+            for state in State::ALL.into_iter().filter(|state| state.has_ended()) {
+                let alone = || u64::from(tasks.state(id) == Some(state));
+                counts.0[state as usize] += tasks.job(id).map_or_else(alone, |entry| entry.counts[state]);
+            }
+        }
+        counts
+    }
+
+    /// Why a task that has not finished is not running. `forecast` adds the expected start, which costs more.
+    pub fn explain(&self, id: Id, forecast: bool) -> Option<Reason> {
+        let Lifecycle { tasks, graph, timers, policy, .. } = self.life;
+        let entry = tasks.get(id)?;
+        let timed = |cause, until| Some(Reason { expected_start: Some(until), ..Reason::from(cause) });
+        let cause = match entry.progress.state {
+            State::Queued | State::Paused => return policy.explain(id, forecast, self.now),
+            State::Running | State::Succeeded | State::Failed | State::Cancelled => return None,
+            State::Held => match policy.fits(&entry.owner, &entry.terms) {
+                Ok(()) => Cause::Held,
+                Err(detail) => Cause::Unfit { detail },
+            },
+            State::Blocked => {
+                Cause::Blocked { tasks: graph.blockers(id, tasks).into_iter().take(NAMED_TASKS).collect() }
+            }
+            State::Waiting if graph.obstacles(id).open > 0 => {
+                let open = |task: &Id| tasks.state(*task).is_some_and(|state| !state.has_ended());
+                let named = graph.parents(id).iter().map(|edge| edge.task).filter(open).take(NAMED_TASKS);
+                Cause::Dependencies { tasks: named.collect(), count: graph.obstacles(id).open }
+            }
+            State::Waiting => match (timers.at(id), self.now.wall_of(entry.progress.since)) {
+                (Some(until), _) => return timed(Cause::At { until }, until),
+                (None, until) if until > self.now.wall => return timed(Cause::Backoff { until }, until),
+                _ if self.life.in_doubt.contains(id.0) => Cause::NoRunner,
+                _ => return None,
+            },
+        };
+        Some(cause.into())
+    }
+
+    /// Expected start and end of the running tasks and of up to `most` queued ones.
+    pub fn forecast(&self, most: usize) -> Vec<(Id, Wall, Wall)> {
+        let walls = |(id, start, end): (Id, Time, Time)| (id, self.now.wall_of(start), self.now.wall_of(end));
+        self.life.policy.forecast(most, self.now).into_iter().map(walls).collect()
+    }
+
+    /// The stated or learned run times of a submission's tasks in this range.
+    pub fn estimates(&self, submission: &Submission, range: std::ops::Range<usize>) -> Vec<Option<Span>> {
+        let drafts = submission.tasks[range].iter();
+        drafts.map(|draft| self.life.policy.estimate(&submission.owner, &draft.terms, draft.kind)).collect()
+    }
+
+    pub fn nodes(&self) -> Vec<NodeStatus> {
+        self.life.policy.nodes(self.now)
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        self.life.policy.backlog(self.now)
+    }
+
+    /// Whether load samples matter although nothing may be running.
+    pub fn wants_load(&self) -> bool {
+        self.life.policy.wants_load()
+    }
+
+    pub fn schedule(&self, owner: &Owner, name: &str) -> Result<(&'a Schedule, &'a Firings), Refusal> {
+        self.recurrence.get(owner, name).map(|Recurring { schedule, firings }| (schedule, firings))
+    }
+
+    /// By owner and name.
+    pub fn schedules(&self) -> impl Iterator<Item = (&'a Schedule, &'a Firings)> + use<'a> {
+        let all = self.recurrence.schedules.values().flat_map(|owned| owned.values());
+        all.map(|Recurring { schedule, firings }| (schedule, firings))
+    }
+}

@@ -1,0 +1,229 @@
+//! The table of every kept task and job, and the indexes that make counting and listing cheap.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use roaring::RoaringTreemap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use crate::model::{Counts, Id, Job, Kind, Outline, Owner, Progress, Queue, Selection, Span, State, Terms, Time};
+
+pub struct Entry {
+    pub owner: Owner,
+    pub terms: Arc<Terms>,
+    pub kind: Kind,
+    pub path: Span,
+    pub progress: Progress,
+    pub periodic: bool,
+    /// How far its id is past its job's; zero outside a job.
+    place: u32,
+}
+
+impl Entry {
+    pub fn job(&self, id: Id) -> Option<Id> {
+        (self.place > 0).then(|| Id(id.0 - u64::from(self.place)))
+    }
+}
+
+pub struct JobEntry {
+    pub job: Job,
+    pub counts: Counts,
+    /// Some of its tasks are not in the table yet.
+    pub filling: bool,
+    /// When the last of its tasks to end did.
+    latest_end: Time,
+}
+
+impl JobEntry {
+    pub fn ended(&self) -> Option<Time> {
+        (!self.filling && self.counts.unfinished() == 0).then_some(self.latest_end)
+    }
+}
+
+#[derive(Default)]
+pub struct Holdings {
+    pub tasks: RoaringTreemap,
+    pub unfinished: u64,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    entries: IndexMap<Id, Entry, FxBuildHasher>,
+    pub jobs: BTreeMap<Id, JobEntry>,
+    pub owners: BTreeMap<Owner, Holdings>,
+    /// Jobs, and tasks outside a job, by when they ended.
+    pub ended: BTreeSet<(Time, Id)>,
+    pub counts: Counts,
+    cells: [[RoaringTreemap; State::ALL.len()]; Queue::ALL.len()],
+    late: RoaringTreemap,
+    terms: FxHashSet<Arc<Terms>>,
+}
+
+impl Tasks {
+    pub fn get(&self, id: Id) -> Option<&Entry> {
+        self.entries.get(&id)
+    }
+
+    pub fn state(&self, id: Id) -> Option<State> {
+        self.get(id).map(|entry| entry.progress.state)
+    }
+
+    /// A job that has been accepted whole.
+    pub fn job(&self, id: Id) -> Option<&JobEntry> {
+        self.jobs.get(&id).filter(|entry| !entry.filling)
+    }
+
+    pub fn owner(&self, id: Id) -> Option<&Owner> {
+        self.get(id).map(|entry| &entry.owner).or(self.job(id).map(|entry| &entry.job.owner))
+    }
+
+    pub fn cell(&self, queue: Queue, state: State) -> &RoaringTreemap {
+        &self.cells[queue as usize][state as usize]
+    }
+
+    /// It counts as being filled until `filled` is called.
+    pub fn add_job(&mut self, job: Job) {
+        let latest_end = job.submitted.steady;
+        self.jobs.insert(job.id, JobEntry { job, counts: Counts::default(), filling: true, latest_end });
+    }
+
+    pub fn filled(&mut self, job: Id) {
+        self.with_job(job, |entry| entry.filling = false);
+    }
+
+    pub fn remove_job(&mut self, job: Id) {
+        if let Some(time) = self.jobs.remove(&job).and_then(|entry| entry.ended()) {
+            self.ended.remove(&(time, job));
+        }
+    }
+
+    /// Adds or overwrites an entry, but leaves it out of the indexes.
+    pub fn put(&mut self, outline: &Outline, progress: Progress) {
+        let owner = match self.owners.get_key_value(&outline.owner) {
+            Some((shared, _)) => shared.clone(),
+            None => self.owners.entry(outline.owner.clone()).insert_entry(Holdings::default()).key().clone(),
+        };
+        let terms = self.intern(&outline.terms);
+        let place = outline.job.map_or(0, |job| (outline.id.0 - job.0) as u32);
+        let Outline { kind, path, periodic, .. } = *outline;
+        self.entries.insert(outline.id, Entry { owner, terms, kind, path, progress, periodic, place });
+    }
+
+    fn intern(&mut self, terms: &Arc<Terms>) -> Arc<Terms> {
+        if let Some(shared) = self.terms.get(terms) {
+            return shared.clone();
+        }
+        if self.terms.len() == self.terms.capacity() {
+            self.terms.retain(|terms| Arc::strong_count(terms) > 1);
+            self.terms.reserve(self.terms.len());
+        }
+        // A copy of its own, so that the count of references counts tasks.
+        let shared = Arc::new(Terms::clone(terms));
+        self.terms.insert(shared.clone());
+        shared
+    }
+
+    /// Takes out an entry that is not in the indexes.
+    pub fn discard(&mut self, id: Id) -> Option<Entry> {
+        self.entries.swap_remove(&id)
+    }
+
+    pub fn ids(&self) -> Vec<Id> {
+        self.entries.keys().copied().collect()
+    }
+
+    /// Enters a task in the indexes.
+    pub fn index(&mut self, id: Id) {
+        let entry = &self.entries[&id];
+        self.owners.get_mut(&entry.owner).expect("`put` adds the owner").tasks.insert(id.0);
+        self.reindex(id, None, Some(entry.progress));
+    }
+
+    pub fn update(&mut self, id: Id, progress: Progress) {
+        let old = std::mem::replace(&mut self.entries[&id].progress, progress);
+        self.reindex(id, Some(old), Some(progress));
+    }
+
+    pub fn remove(&mut self, id: Id) -> Entry {
+        self.reindex(id, Some(self.entries[&id].progress), None);
+        let entry = self.discard(id).expect("it was just read");
+        self.owners.get_mut(&entry.owner).expect("`put` adds the owner").tasks.remove(id.0);
+        entry
+    }
+
+    fn reindex(&mut self, id: Id, old: Option<Progress>, new: Option<Progress>) {
+        let entry = &self.entries[&id];
+        let job = entry.job(id);
+        let recount = |counts: &mut Counts| {
+            old.inspect(|old| counts.0[old.state as usize] -= 1);
+            new.inspect(|new| counts.0[new.state as usize] += 1);
+        };
+        recount(&mut self.counts);
+        old.inspect(|old| _ = self.cells[old.queue as usize][old.state as usize].remove(id.0));
+        new.inspect(|new| _ = self.cells[new.queue as usize][new.state as usize].insert(id.0));
+
+        let [was_late, is_late] = [old, new].map(|progress| progress.is_some_and(|progress| progress.late));
+        if was_late != is_late {
+            _ = if is_late { self.late.insert(id.0) } else { self.late.remove(id.0) };
+        }
+        let [was_open, is_open] = [old, new].map(|progress| progress.is_some_and(|p| !p.state.has_ended()));
+        if was_open != is_open {
+            let unfinished = &mut self.owners.get_mut(&entry.owner).expect("`put` adds the owner").unfinished;
+            *unfinished = *unfinished + u64::from(is_open) - u64::from(was_open);
+        }
+        let [old_end, new_end] = [old, new].map(|progress| progress.filter(|p| p.state.has_ended()).map(|p| p.since));
+        match job {
+            None => self.move_end(id, old_end, new_end),
+            Some(job) => self.with_job(job, |entry| {
+                recount(&mut entry.counts);
+                entry.latest_end = entry.latest_end.max(new_end.unwrap_or(Time::MIN));
+            }),
+        }
+    }
+
+    fn with_job(&mut self, job: Id, change: impl FnOnce(&mut JobEntry)) {
+        let entry = self.jobs.get_mut(&job).expect("a job is added before its tasks, and removed after them");
+        let old = entry.ended();
+        change(entry);
+        let new = entry.ended();
+        self.move_end(job, old, new);
+    }
+
+    fn move_end(&mut self, id: Id, old: Option<Time>, new: Option<Time>) {
+        if old != new {
+            old.inspect(|time| _ = self.ended.remove(&(*time, id)));
+            self.ended.extend(new.map(|time| (time, id)));
+        }
+    }
+
+    /// The tasks that match, and their number in each state. Ids that are not known match nothing.
+    pub fn select(&self, selection: &Selection) -> (RoaringTreemap, Counts) {
+        let mut named = RoaringTreemap::new();
+        for id in &selection.ids {
+            match self.jobs.get(id) {
+                Some(entry) => _ = named.insert_range(entry.job.tasks()),
+                None => _ = named.insert(id.0),
+            }
+        }
+        let nothing = RoaringTreemap::new();
+        let owned = selection.owner.as_ref().map(|owner| self.owners.get(owner).map_or(&nothing, |owned| &owned.tasks));
+        let filters = [(!selection.ids.is_empty()).then_some(&named), selection.late.then_some(&self.late), owned];
+
+        let (mut matching, mut counts) = (RoaringTreemap::new(), Counts::default());
+        for queue in Queue::ALL.into_iter().filter(|q| selection.queues.is_empty() || selection.queues.contains(q)) {
+            for state in State::ALL.into_iter().filter(|s| selection.states.is_empty() || selection.states.contains(s))
+            {
+                let mut filters = filters.iter().flatten();
+                let cell = self.cell(queue, state);
+                let first = filters.next().map_or_else(|| cell.clone(), |filter| *filter & cell);
+                let part = filters.fold(first, |part, filter| part & *filter);
+                counts.0[state as usize] += part.len();
+                matching |= part;
+            }
+        }
+        (matching, counts)
+    }
+}

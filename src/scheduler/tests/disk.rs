@@ -1,0 +1,63 @@
+//! A store in memory.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::model::*;
+
+#[derive(Default)]
+pub struct Disk {
+    pub tasks: BTreeMap<Id, (Task, Option<Progress>, Vec<Attempt>)>,
+    schedules: BTreeMap<(Owner, String), (Arc<JobSpec>, Firings)>,
+    orders: BTreeMap<u64, (Order, Option<Id>)>,
+    /// The records that stand alone, each under a name of its own.
+    others: BTreeMap<String, Record>,
+}
+
+impl Disk {
+    pub fn apply(&mut self, change: Change) {
+        let mut put = |name: String, record| _ = self.others.insert(name, record);
+        match change {
+            Change::LastId(id) => put("last id".into(), Record::LastId(id)),
+            Change::Job(job) => put(format!("job {}", job.id), Record::Job(job)),
+            Change::Key(key) => put(format!("key {:?}", key.digest), Record::Key(key)),
+            Change::Lesson(digest, lesson) => put(format!("lesson {digest:?}"), Record::Lesson(digest, lesson)),
+            Change::Drained(drained) => put("drained".into(), Record::Drained(drained)),
+            Change::Clearance(clearance) => put(format!("clearance {}", clearance.node), Record::Clearance(clearance)),
+            Change::RemoveJob(id) => _ = self.others.remove(&format!("job {id}")),
+            Change::RemoveKey(digest) => _ = self.others.remove(&format!("key {digest:?}")),
+            Change::RemoveLesson(digest) => _ = self.others.remove(&format!("lesson {digest:?}")),
+            Change::Task(task) => match self.tasks.get_mut(&task.outline.id) {
+                Some(stored) => stored.0 = *task,
+                None => _ = self.tasks.insert(task.outline.id, (*task, None, Vec::new())),
+            },
+            Change::Progress(id, progress) => self.tasks.get_mut(&id).unwrap().1 = Some(progress),
+            Change::Attempt(attempt) => {
+                let attempts = &mut self.tasks.get_mut(&attempt.id.task).unwrap().2;
+                attempts.retain(|stored| stored.id != attempt.id);
+                attempts.push(*attempt);
+            }
+            Change::RemoveTask(id) => _ = self.tasks.remove(&id),
+            Change::Schedule(owner, spec) => {
+                self.schedules.entry((owner, spec.name.clone().unwrap())).or_default().0 = spec.clone();
+            }
+            Change::Firings(owner, name, firings) => self.schedules.get_mut(&(owner, name)).unwrap().1 = firings,
+            Change::RemoveSchedule(owner, name) => _ = self.schedules.remove(&(owner, name)),
+            Change::Order(order) => _ = self.orders.insert(order.number, (order, None)),
+            Change::OrderCursor(number, id) => self.orders.get_mut(&number).unwrap().1 = Some(id),
+            Change::RemoveOrder(number) => _ = self.orders.remove(&number),
+        }
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        let tasks = self.tasks.values().map(|(task, progress, attempts)| {
+            let unfinished = attempts.last().filter(|attempt| attempt.end.is_none());
+            Record::Task(task.outline.clone(), *progress, unfinished.cloned().map(Box::new))
+        });
+        let schedules = self
+            .schedules
+            .iter()
+            .map(|((owner, _), (spec, firings))| Record::Schedule(owner.clone(), spec.clone(), firings.clone()));
+        let orders = self.orders.values().map(|(order, cursor)| Record::Order(order.clone(), *cursor));
+        tasks.chain(schedules).chain(orders).chain(self.others.values().cloned()).collect()
+    }
+}

@@ -1,0 +1,108 @@
+use serde_json::json;
+
+use super::world::*;
+use crate::model::{Outcome::*, *};
+
+#[test]
+fn a_failure_blocks_its_branch_and_a_retry_resumes_from_it() {
+    let mut world = World::new("cpus = 8");
+    world.add(json!({"tasks": [
+        {"name": "fetch"},
+        {"name": "build", "after": "fetch"},
+        {"name": "test", "after": "build"},
+        {"name": "ship", "after": "test"},
+        {"name": "docs", "after": "fetch"},
+        {"name": "tidy", "after_any": "ship"},
+    ]}));
+    world.finish(2, Success);
+    world.finish(3, Exit);
+    world.restart();
+    assert_eq!(world.states(2..=7), "succeeded failed blocked blocked running running");
+    let cause = world.scheduler.survey(world.now).explain(Id(5), false).unwrap().cause;
+    assert_eq!(cause, Cause::Blocked { tasks: vec![Id(3)] });
+
+    world.finish(6, Success);
+    world.finish(7, Success);
+    assert!(world.scheduler.survey(world.now).job(Id(1)).unwrap().ended.is_some());
+    assert_eq!(world.order(Verb::Retry, 1), 1);
+    assert_eq!(world.states(2..=7), "succeeded running waiting waiting succeeded succeeded");
+}
+
+#[test]
+fn a_dependencys_delay_uses_tolerance_and_its_running_time_does_not() {
+    let mut world = World::new("");
+    let hog = world.add(json!({}));
+    let first = world.add(json!({}));
+    world.wait(span("3h"));
+    let second = world.add(json!({"after": [first]}));
+    let third = world.add(json!({"after": [second], "within": "2h"}));
+    world.wait(span("20m"));
+    world.finish(hog, Success);
+    world.wait(span("5h"));
+    world.finish(first, Success);
+    world.scheduler.drain(None, true);
+    world.finish(second, Success);
+    world.restart();
+    assert_eq!(world.tolerance(third), span("1h40m"));
+}
+
+#[test]
+fn a_dependency_inherits_a_shorter_tolerance_until_it_is_not_waited_for() {
+    let mut world = World::new("peak.hours = ['00:00-24:00']");
+    let first = world.add(json!({"within": "9h"}));
+    let second = world.add(json!({"within": "9h", "after": [first]}));
+    let impatient = world.add(json!({"within": "1h", "after": [second]}));
+    world.order(Verb::Cancel, impatient);
+    world.wait(span("2h"));
+    assert_eq!(world.states([first]), "queued");
+
+    world.add(json!({"within": "1h", "after": [second]}));
+    world.restart();
+    world.wait(span("30m"));
+    assert_eq!(world.states([first]), "queued");
+    world.wait(span("30m"));
+    assert_eq!(world.states([first]), "running");
+}
+
+#[test]
+fn the_longest_remaining_path_goes_first() {
+    let mut world = World::new("");
+    world.add(json!({"tasks": [
+        {"name": "lone", "estimate": "30s"},
+        {"name": "tail", "estimate": "25s", "after": "head"},
+        {"name": "head", "estimate": "10s"},
+    ]}));
+    assert_eq!(world.states(2..=4), "queued waiting running");
+}
+
+#[test]
+fn after_a_job_means_after_all_its_tasks() {
+    let mut world = World::new("cpus = 8");
+    let job = world.add(json!({"tasks": [{}, {}]}));
+    let task = world.add(json!({"after": [job]}));
+    world.finish(job + 1, Success);
+    assert_eq!(world.states([task]), "waiting");
+    world.finish(job + 2, Success);
+    assert_eq!(world.states([task]), "running");
+}
+
+#[test]
+fn removing_a_failure_does_not_let_what_it_blocked_run() {
+    let mut world = World::new("");
+    let first = world.add(json!({}));
+    let second = world.add(json!({"after": [first]}));
+    world.finish(first, Exit);
+    world.order(Verb::Remove, first);
+    world.restart();
+    assert_eq!(world.states([first, second]), "- cancelled");
+}
+
+#[test]
+fn an_edit_cannot_make_a_cycle() {
+    let mut world = World::new("");
+    let first = world.add(json!({"at": "1h"}));
+    let second = world.add(json!({"after": [first]}));
+    assert_eq!(world.edit(first, json!({"after": [second]})).unwrap_err().code, Code::Invalid);
+    world.edit(second, json!({"after": []})).unwrap();
+    assert_eq!(world.states([first, second]), "waiting running");
+}

@@ -1,0 +1,9 @@
+//! The scheduler as a whole, against a store and a runner in memory.
+
+mod bulk;
+mod chaos;
+mod disk;
+mod graphs;
+mod schedules;
+mod tasks;
+mod world;

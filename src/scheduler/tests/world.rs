@@ -1,0 +1,243 @@
+//! A scheduler with a disk, a runner and a clock that tests control.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::disk::Disk;
+use crate::{
+    model::*,
+    scheduler::{Accepted, Action, RunnerState, Scheduler, Ticket},
+};
+
+pub struct World {
+    pub scheduler: Scheduler,
+    pub disk: Disk,
+    pub now: Now,
+    pub runner: Runner,
+    pub notices: Vec<Notice>,
+    settings: Arc<Settings>,
+    submitted: Option<Result<Accepted, Refusal>>,
+    ordered: Option<Result<u64, Refusal>>,
+}
+
+#[derive(Default)]
+pub struct Runner {
+    pub incarnation: Incarnation,
+    pub running: BTreeMap<Id, Process>,
+    /// Results that came while the scheduler was away.
+    pub finished: Vec<(AttemptId, Wall, End)>,
+    pub ever_started: BTreeSet<AttemptId>,
+}
+
+pub struct Process {
+    pub attempt: Attempt,
+    pub paused: bool,
+    pub cancelled: bool,
+}
+
+pub fn span(text: &str) -> Span {
+    text.parse().unwrap()
+}
+
+pub fn alice() -> Caller {
+    Caller { owner: "alice".into(), admin: false }
+}
+
+/// A task, or a job if it has `tasks`. Tasks need no command.
+pub fn submission(owner: &Owner, written: Value) -> Submission {
+    let defaults = TaskSpec { command: Some(Command::Shell("true".into())), ..TaskSpec::default() };
+    if written.get("tasks").is_none() {
+        let task: TaskSpec = serde_json::from_value(written).unwrap();
+        return Submission::task(owner.clone(), task.over(&defaults), false).unwrap();
+    }
+    let job: JobSpec = serde_json::from_value(written).unwrap();
+    Submission::job(owner.clone(), JobSpec { defaults: job.defaults.clone().over(&defaults), ..job }, false).unwrap()
+}
+
+impl World {
+    pub fn new(settings: &str) -> Self {
+        let settings = Arc::new(Settings::parse("test", settings.as_bytes()).unwrap());
+        let mut world = Self {
+            scheduler: Scheduler::new(settings.clone()),
+            disk: Disk::default(),
+            now: Now { wall: "2027-03-01T00:00:00Z".parse().unwrap(), steady: Time(1 << 40) },
+            runner: Runner { incarnation: Incarnation(1), ..Runner::default() },
+            notices: Vec::new(),
+            settings,
+            submitted: None,
+            ordered: None,
+        };
+        world.restart();
+        world
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        self.settings.capacity(Usage { cpus: Cpus::ONE, memory: Size::GIB })
+    }
+
+    pub fn reconfigure(&mut self, settings: &str) {
+        self.settings = Arc::new(Settings::parse("test", settings.as_bytes()).unwrap());
+        self.scheduler.configure(self.settings.clone());
+        self.scheduler.set_capacity(Node::local(), self.capacity());
+        self.settle();
+    }
+
+    /// Loses everything that is not on the disk.
+    pub fn recover(&mut self) {
+        self.scheduler = Scheduler::new(self.settings.clone());
+        for record in self.disk.records() {
+            self.scheduler.restore(record, self.now);
+        }
+        self.scheduler.restored(self.now);
+    }
+
+    pub fn connect(&mut self) {
+        let runner = RunnerState {
+            incarnation: self.runner.incarnation,
+            clean: Vec::new(),
+            running: self.runner.running.values().map(|process| process.attempt.id).collect(),
+            finished: std::mem::take(&mut self.runner.finished),
+        };
+        self.scheduler.connect(Node::local(), self.capacity(), runner, self.now);
+        self.settle();
+    }
+
+    pub fn restart(&mut self) {
+        self.recover();
+        self.connect();
+    }
+
+    pub fn kill_runner(&mut self) {
+        self.runner.incarnation.0 += 1;
+        self.runner.running.clear();
+        self.runner.finished.clear();
+        self.scheduler.disconnect(&Node::local());
+    }
+
+    /// One turn of the loop, whose changes are committed. Returns its actions.
+    pub fn commit(&mut self) -> Vec<Action> {
+        self.scheduler.chore(self.now);
+        self.scheduler.pass(self.now);
+        let output = self.scheduler.take_output();
+        output.changes.into_iter().for_each(|change| self.disk.apply(change));
+        output.actions
+    }
+
+    pub fn turn(&mut self) {
+        for action in self.commit() {
+            let running = &mut self.runner.running;
+            match action {
+                Action::Submitted(_, answer) => self.submitted = Some(answer),
+                Action::Ordered(_, answer) => self.ordered = Some(answer),
+                Action::Start(attempt) => self.launch(*attempt),
+                Action::Pause(_, id) => running.get_mut(&id.task).unwrap().paused = true,
+                Action::Resume(_, id) => running.get_mut(&id.task).unwrap().paused = false,
+                Action::Cancel(_, id) => running.get_mut(&id.task).unwrap().cancelled = true,
+                Action::Tell(notice) => self.notices.push(*notice),
+                Action::RemoveLogs(_) | Action::Ended(_) | Action::Count(_) => {}
+            }
+        }
+    }
+
+    pub fn launch(&mut self, attempt: Attempt) {
+        assert!(self.runner.ever_started.insert(attempt.id), "attempt {} started twice", attempt.id);
+        let twin = self.runner.running.insert(attempt.id.task, Process { attempt, paused: false, cancelled: false });
+        assert!(twin.is_none(), "two attempts of one task are running");
+    }
+
+    /// Turns until nothing more is due now.
+    pub fn settle(&mut self) {
+        for _ in 0..1_000 {
+            self.turn();
+            if !self.scheduler.has_chores(self.now) && self.next_wake().is_none_or(|wake| wake > self.now.steady) {
+                return;
+            }
+        }
+        panic!("the scheduler never comes to rest");
+    }
+
+    fn next_wake(&self) -> Option<Time> {
+        self.scheduler.next_wake(self.now)
+    }
+
+    /// Lets time go by, waking the scheduler only when it asks.
+    pub fn wait(&mut self, time: Span) {
+        let until = self.now.steady + time;
+        while let Some(wake) = self.next_wake().filter(|wake| *wake <= until) {
+            self.now = self.now + (wake - self.now.steady);
+            self.settle();
+        }
+        self.now = self.now + (until - self.now.steady);
+    }
+
+    pub fn offer(&mut self, submission: Submission) -> Result<Accepted, Refusal> {
+        self.scheduler.submit(Ticket(0), submission, self.now);
+        self.settle();
+        self.submitted.take().expect("every submission is answered")
+    }
+
+    pub fn add(&mut self, written: Value) -> u64 {
+        self.offer(submission(&alice().owner, written)).unwrap().id.0
+    }
+
+    pub fn order_as(&mut self, caller: &Caller, verb: Verb, id: u64) -> Result<u64, Refusal> {
+        let selection = Selection { ids: vec![Id(id)], ..Selection::default() };
+        self.scheduler.order(Ticket(0), caller, verb, &selection, self.now);
+        self.settle();
+        self.ordered.take().expect("every order is answered")
+    }
+
+    pub fn order(&mut self, verb: Verb, id: u64) -> u64 {
+        self.order_as(&alice(), verb, id).unwrap()
+    }
+
+    pub fn edit(&mut self, id: u64, changes: Value) -> Result<(), Refusal> {
+        let task = self.disk.tasks.get(&Id(id)).ok_or(Refusal::no_such(Id(id)))?.0.clone();
+        let Outline { owner, submitted, periodic, .. } = task.outline.clone();
+        let spec = serde_json::from_value::<TaskSpec>(changes).unwrap().over(&task.spec());
+        let result = self.scheduler.edit(Id(id), submitted, &Submission::task(owner, spec, periodic)?, self.now);
+        self.settle();
+        result
+    }
+
+    /// Ends a process without telling the scheduler.
+    pub fn exit(&mut self, id: u64, outcome: Outcome) -> (AttemptId, Wall, End) {
+        let Process { attempt, cancelled, .. } = self.runner.running.remove(&Id(id)).expect("it is running");
+        let outcome = if cancelled { Outcome::Cancelled } else { outcome };
+        let end = End { ran: self.now.wall - attempt.started_at, ..End::bare(self.now.wall, outcome) };
+        (attempt.id, attempt.started_at, end)
+    }
+
+    pub fn finish(&mut self, id: u64, outcome: Outcome) {
+        let (attempt, started_at, end) = self.exit(id, outcome);
+        self.scheduler.finished(attempt, started_at, end, self.now);
+        self.settle();
+    }
+
+    pub fn progress(&self, id: u64) -> Progress {
+        self.scheduler.survey(self.now).task(Id(id)).expect("it is kept").progress
+    }
+
+    /// The states of these tasks, with `-` for one that is not kept.
+    pub fn states(&self, ids: impl IntoIterator<Item = u64>) -> String {
+        let state = |id| self.scheduler.survey(self.now).task(Id(id)).map_or("-", |task| task.progress.state.name());
+        Vec::from_iter(ids.into_iter().map(state)).join(" ")
+    }
+
+    /// What is left of a task's tolerance.
+    pub fn tolerance(&self, id: u64) -> Span {
+        self.scheduler.survey(self.now).task(Id(id)).unwrap().start_by.unwrap() - self.now.wall
+    }
+
+    pub fn counts(&self) -> String {
+        self.scheduler.survey(self.now).counts().to_string()
+    }
+
+    pub fn topics(&self) -> Vec<Topic> {
+        self.notices.iter().map(|notice| notice.topic).collect()
+    }
+}
