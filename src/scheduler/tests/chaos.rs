@@ -122,7 +122,8 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
     let survey = world.scheduler.survey(world.now);
     let state = |id| survey.task(id).map(|task| task.progress.state);
     let processes = || world.runner.running.values();
-    let working = processes().filter(|process| !process.paused);
+    // One that has been told to end is not paused: it needs its grace to do so.
+    let working = processes().filter(|process| !process.paused && !process.cancelled);
     assert!(working.map(|process| process.attempt.placement.cpus).sum::<Cpus>() <= world.capacity().cpus);
     assert!(processes().map(|process| process.attempt.placement.memory).sum::<Size>() <= world.capacity().memory);
 
