@@ -11,14 +11,16 @@ import { layers, mean } from "./layers.js";
 export const NODE = { width: 148, height: 24 };
 const LANE = 7;
 const COLUMN_GAP = 20;
+const WAVE_GAP = 48;
+const SCREEN_SHAPE = 1.5;
 const PASSES = 8;
 /** Up to this many nodes there is room to spare. */
 const FEW = 30;
 
 /** @param {number} size @param {Edge[]} edges @returns {Layout} */
 export function layout(size, edges) {
-  const { waves, chains } = layers(size, edges);
-  const [rowHeight, waveGap] = size <= FEW ? [NODE.height + 24, 64] : [NODE.height + 6, 48];
+  const { waves, paths } = layers(size, edges);
+  const rowHeight = NODE.height + (size <= FEW ? 24 : 6);
   // A wave of hundreds is folded into several columns, or the picture would be a thread.
   const tallest = Math.max(24, 3 * Math.sqrt(size));
   const columns = waves.map((wave) => Math.max(1, Math.ceil(wave.filter(isNode).length / tallest)));
@@ -29,6 +31,10 @@ export function layout(size, edges) {
   const top = slots.reduce((least, slot) => Math.min(least, slot.y), Infinity) - NODE.height / 2;
   for (const slot of slots) slot.y -= top;
 
+  const height = slots.reduce((most, slot) => Math.max(most, slot.y), 0) + NODE.height / 2;
+  // The edges of a tall graph need width to be told apart, and a screen has it to spare.
+  const spare = SCREEN_SHAPE * height - columns.reduce((sum, count) => sum + count * NODE.width, 0);
+  const waveGap = Math.round(Math.max(WAVE_GAP, Math.min(spare / waves.length, height / 6)));
   let x = -waveGap;
   const spans = columns.map((count) => ({
     left: (x += waveGap),
@@ -42,24 +48,22 @@ export function layout(size, edges) {
     });
   }
 
-  /** In a folded wave an edge keeps to the gap under its row, so as not to seem to touch other nodes. @param {Edge} edge */
-  function route({ from, to }) {
-    const [source, ...lanes] = chains[from];
+  /** In a folded wave an edge keeps to the gap under its row, so as not to seem to touch other nodes. @param {Edge} edge @param {number} index */
+  function route({ from, to }, index) {
+    const path = paths[index];
     const [start, end] = [{ ...points[from], x: points[from].x + NODE.width }, points[to]];
-    const [exit, entry] = [spans[source.wave].right, spans[chains[to][0].wave].left];
+    const [exit, entry] = [spans[path[0].wave].right, spans[path[path.length - 1].wave].left];
     const gap = (/** @type {Point} */ { y }, /** @type {number[]} */ ...xs) =>
       xs.map((x) => ({ x, y: y + rowHeight / 2 }));
-    const passed = lanes.filter((lane) => lane.wave < chains[to][0].wave);
     return [
       start,
       ...(start.x < exit ? gap(start, start.x + COLUMN_GAP, exit) : []),
-      ...passed.flatMap(({ wave, y }) => [spans[wave].left, spans[wave].right].map((x) => ({ x, y }))),
+      ...path.slice(1, -1).flatMap(({ wave, y }) => [spans[wave].left, spans[wave].right].map((x) => ({ x, y }))),
       ...(end.x > entry ? gap(end, entry, end.x - COLUMN_GAP) : []),
       end,
     ];
   }
 
-  const height = slots.reduce((most, slot) => Math.max(most, slot.y), 0) + NODE.height / 2;
   return { points, routes: edges.map(route), waves: spans.map(({ left }) => left), width: Math.max(0, x), height };
 }
 

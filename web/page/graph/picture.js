@@ -1,7 +1,7 @@
 // A laid-out graph as SVG.
 
 import { svg } from "../lib/dom.js";
-import { shorten } from "../lib/format.js";
+import { label } from "./label.js";
 import { NODE, curve } from "./layout.js";
 
 /** @import { Edge } from "./topology.js" */
@@ -9,7 +9,6 @@ import { NODE, curve } from "./layout.js";
 /** @typedef {{name: string, style: string, note?: string, critical?: boolean}} GraphNode */
 /** @typedef {{nodes: GraphNode[], edges: Edge[]}} Graph */
 
-const LABEL_LENGTH = 20;
 const ARROW = "m-5-3l5 3-5 3";
 
 /** @param {Graph} graph @param {Layout} layout @param {{selected: number | null, editable: boolean}} options */
@@ -26,7 +25,6 @@ export function picture({ nodes, edges }, { points, routes, waves }, { selected,
         .map((d) => d + ARROW)
         .join(""),
     });
-  const names = withoutSharedStart(nodes.map((node) => node.name));
 
   return [
     svg(
@@ -55,19 +53,10 @@ export function picture({ nodes, edges }, { points, routes, waves }, { selected,
           },
           svg("title", {}, note ? `${name}: ${note}` : name),
           svg("rect", { y: -NODE.height / 2, ...NODE, rx: 5 }),
-          svg("text", { x: 8, y: 4 }, shorten(names[index], LABEL_LENGTH)),
+          svg("text", { x: 8, y: 4 }, label(name)),
           editable && svg("circle", { class: "port", cx: NODE.width, r: 6 }),
         ),
       ),
     ),
   ];
-}
-
-/** Generated names often begin alike, and what they share tells none apart. @param {string[]} names */
-function withoutSharedStart(names) {
-  if (names.length < 2 || names.every((name) => name.length <= LABEL_LENGTH)) return names;
-  let shared = names[0].slice(0, 200);
-  for (const name of names) while (!name.startsWith(shared)) shared = shared.slice(0, -1);
-  const whole = /^.*[ ._/:-](?=.)/s.exec(shared)?.[0] ?? "";
-  return names.map((name) => name.slice(whole.length));
 }

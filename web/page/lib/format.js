@@ -83,9 +83,3 @@ export function commandLine(command) {
 
 /** Another owner's task may have neither a name nor a command to show. @param {Task} task */
 export const title = (task) => task.name ?? (commandLine(task.command) || `${task.owner}'s task`);
-
-/** Cut in the middle, since long names tend to differ at their end. @param {string} text @param {number} length */
-export function shorten(text, length) {
-  const head = Math.floor(length / 4);
-  return text.length <= length ? text : `${text.slice(0, head)}…${text.slice(head + 1 - length)}`;
-}
