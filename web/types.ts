@@ -31,7 +31,7 @@ export type Cause =
   | { cause: "at" | "backoff"; until: string }
   | { cause: "dependencies"; tasks: number[]; count: number }
   | { cause: "blocked"; tasks: number[] }
-  | { cause: "held" | "drained" | "no_runner" }
+  | { cause: "held" | "drained" | "no_runner" | "measuring" | "starting" }
   | { cause: "unfit"; detail: string }
   | { cause: "peak_hours"; until: string | null }
   | { cause: "peak_load"; resource: string; used: number; threshold: number }

@@ -22,3 +22,18 @@ pub fn file(path: &str) -> Response {
         None => (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Cause;
+
+    #[test]
+    fn the_page_has_words_for_every_cause() {
+        let script = FILES.get_file("parts/reason.js").unwrap().contents_utf8().unwrap();
+        for variant in schemars::schema_for!(Cause).get("oneOf").unwrap().as_array().unwrap() {
+            let case = format!("case {}:", variant["properties"]["cause"]["const"]);
+            assert!(script.contains(&case), "web/page/parts/reason.js lacks `{case}`");
+        }
+    }
+}

@@ -39,6 +39,10 @@ export function cause(why) {
       return capital(why.detail);
     case "drained":
       return "The daemon is drained, and starts nothing new";
+    case "measuring":
+      return "The machine's load is being measured";
+    case "starting":
+      return "About to start";
     case "no_runner":
       return "No node that could run it is connected";
     case "peak_hours":
