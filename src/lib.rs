@@ -5,6 +5,7 @@
 pub mod cli;
 pub mod model;
 pub mod protocol;
+pub mod runner;
 pub mod scheduler;
 pub mod store;
 pub mod ui;

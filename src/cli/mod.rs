@@ -134,6 +134,9 @@ enum Command {
     #[command(after_help = "Example:\n  duly import backup.jsonl")]
     Import(backup::Import),
 
+    /// Be the parent of tasks; the daemon or systemd starts this
+    #[command(after_help = "Example:\n  duly runner --state /var/lib/duly-runner --daemon-user duly")]
+    Runner(crate::runner::Options),
     /// Print completions for a shell
     #[command(after_help = "Example:\n  duly completions fish > ~/.config/fish/completions/duly.fish")]
     Completions { shell: clap_complete::Shell },
@@ -179,6 +182,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Stop => control::stop(&client()?)?,
         Command::Export => backup::export(&client()?)?,
         Command::Import(options) => backup::import(options, &client()?)?,
+        Command::Runner(options) => crate::runner::main(options)?,
         Command::Completions { shell } => manual::completions(shell, Cli::command())?,
         Command::Man { folder } => manual::pages(&folder, Cli::command())?,
     }

@@ -52,3 +52,10 @@ pub fn push(tag: Tag, payload: &[u8], buffer: &mut Vec<u8>) {
     buffer.extend(header(tag, payload.len() as u32));
     buffer.extend_from_slice(payload);
 }
+
+/// The tag and payload of the first frame in `bytes`, if all of it is there and its tag is known.
+pub fn split(bytes: &[u8]) -> Option<(Tag, &[u8])> {
+    let (header, rest) = bytes.split_first_chunk()?;
+    let (tag, length) = parse_header(*header)?;
+    Some((tag, rest.get(..length as usize)?))
+}

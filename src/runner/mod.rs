@@ -1,0 +1,89 @@
+//! The process whose children the tasks are: it starts, limits, pauses, measures and reaps them, and keeps their
+//! output. It decides nothing, and it outlives the daemon.
+//!
+//! One thread does all of it from one epoll loop (`server`), and hands whatever waits for the disk to `disk`.
+
+mod attempt;
+mod disk;
+mod door;
+mod link;
+mod load;
+mod notification;
+mod output;
+mod poll;
+mod process;
+mod results;
+mod server;
+mod supervisor;
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::{self, Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+
+use self::{door::Door, poll::Poller, process::Account, server::Server};
+use crate::protocol::paths;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The folder for logs, and for results that no daemon has taken yet
+    #[arg(long, value_name = "DIR")]
+    pub state: PathBuf,
+    /// Where to listen [default: runner.sock in the state folder]
+    #[arg(long, value_name = "PATH")]
+    pub listen: Option<PathBuf>,
+    /// The user that the daemon runs as [default: this one]
+    #[arg(long, value_name = "USER")]
+    pub daemon_user: Option<String>,
+    /// Exit when there is no daemon and no task
+    #[arg(long)]
+    pub on_demand: bool,
+    /// This process's cgroup is delegated to it: give each attempt a cgroup below it
+    #[arg(long)]
+    pub delegated: bool,
+}
+
+pub fn main(options: Options) -> anyhow::Result<()> {
+    let inherited = listenfd::ListenFd::from_env().take_unix_listener(0)?;
+    let (signals, descriptors) = process::become_parent()?;
+    let state = path::absolute(&options.state)?;
+    let socket = path::absolute(options.listen.clone().unwrap_or_else(|| paths::runner_socket(&state)))?;
+    std::env::set_current_dir("/")?;
+    let _lock = lock(&state).with_context(|| format!("cannot use {} for the runner's state", state.display()))?;
+
+    let daemon = match &options.daemon_user {
+        Some(name) => Account::find(name).with_context(|| format!("cannot serve a daemon of the user {name:?}"))?.uid,
+        None => nix::unistd::geteuid(),
+    };
+    let owns_socket = inherited.is_none();
+    let listener = match inherited {
+        Some(listener) => listener,
+        None => door::listen(&socket, daemon).with_context(|| format!("cannot listen on {}", socket.display()))?,
+    };
+    let poller = Poller::new()?;
+    let door = Door::new(&poller, listener, daemon, descriptors)?;
+    let served = Server::new(poller, door, signals, descriptors, &state, &options).and_then(Server::run);
+    if owns_socket {
+        _ = fs::remove_file(socket);
+    }
+    served
+}
+
+/// Waits a little, because a runner that is exiting closes its socket before it lets go of the lock.
+fn lock(state: &Path) -> anyhow::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+    let file = File::create(state.join("lock"))?;
+    for _ in 0..500 {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    bail!("another runner is using it")
+}

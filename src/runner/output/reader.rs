@@ -1,0 +1,108 @@
+//! Sending a log to one reader, a block at a time and only as fast as it reads.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    os::unix::fs::FileExt,
+};
+
+use super::{Logs, layout::Extent};
+use crate::{
+    model::AttemptId,
+    protocol::{
+        runner::LogFormat,
+        stream::{self, Tag},
+    },
+    runner::{link::Link, poll::Ready},
+};
+
+pub struct Reader {
+    pub attempt: AttemptId,
+    link: Link,
+    follow: bool,
+    format: LogFormat,
+    /// Where to stop: the log as it was when asked for or, when following, when the attempt ended.
+    last: Option<Extent>,
+    position: u64,
+    /// Bytes of output that it has been sent or told of.
+    seen: u64,
+    done: bool,
+}
+
+impl Reader {
+    pub fn new(link: Link, attempt: AttemptId, follow: bool, format: LogFormat) -> Self {
+        Self { attempt, link, follow, format, last: None, position: 0, seen: 0, done: false }
+    }
+
+    /// Sends a little more, and says whether there is more to come. The file is not kept open, so that a stuck
+    /// reader pins neither a descriptor nor a removed log.
+    pub fn pump(&mut self, logs: &Logs, running: bool, scratch: &mut [u8]) -> io::Result<bool> {
+        let mut behind = true;
+        if self.link.unsent() == 0 && !self.done {
+            let file = match File::open(logs.path(self.attempt)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                file => Some(file?),
+            };
+            let extent = file.as_ref().and_then(|file| Extent::read(file).ok()).unwrap_or_default();
+            if !(self.follow && running) {
+                self.last.get_or_insert(extent);
+            }
+            let end = self.last.unwrap_or(extent).end.min(extent.end);
+            if let Some(file) = file.filter(|_| self.position < end) {
+                self.send_block(&file, extent, end, scratch)?;
+            }
+            behind = self.position < end;
+            if let Some(last) = self.last.filter(|_| !behind) {
+                self.skip_to(last.output);
+                if self.format == LogFormat::Frames && !running && last.output >= extent.output {
+                    stream::push(Tag::End, &self.attempt.number.to_le_bytes(), &mut self.link.outbox);
+                }
+                self.done = true;
+            }
+        }
+        self.link.flush(if behind { Ready::EPOLLOUT } else { Ready::EPOLLHUP })?;
+        Ok(!self.done || self.link.unsent() > 0)
+    }
+
+    fn send_block(&mut self, file: &File, extent: Extent, end: u64, scratch: &mut [u8]) -> io::Result<()> {
+        let start = extent.still_held(extent.next_frame(self.position));
+        let wanted = extent.room(start).min(end.saturating_sub(start));
+        let length = file.read_at(&mut scratch[..wanted as usize], extent.offset(start))?;
+        let mut at = start;
+        // What does not parse was torn by a power cut. The next mark reports it as a gap.
+        while extent.next_frame(at) == at
+            && let Some((tag, payload)) = stream::split(&scratch[(at - start) as usize..length])
+        {
+            match (tag, payload.try_into()) {
+                (Tag::Gap, Ok(count)) => self.skip_to(u64::from_le_bytes(count)),
+                (Tag::Stdout | Tag::Stderr, _) => self.send(tag, payload),
+                _ => break,
+            }
+            at += (stream::HEADER + payload.len()) as u64;
+        }
+        self.position = start + wanted;
+        Ok(())
+    }
+
+    fn send(&mut self, tag: Tag, payload: &[u8]) {
+        self.seen += payload.len() as u64;
+        match (self.format, tag) {
+            (LogFormat::Frames, _) => stream::push(tag, payload, &mut self.link.outbox),
+            (LogFormat::Stdout, Tag::Stderr) | (LogFormat::Stderr, Tag::Stdout) => {}
+            _ => self.link.outbox.extend_from_slice(payload),
+        }
+    }
+
+    fn skip_to(&mut self, count: u64) {
+        let missing = count.saturating_sub(self.seen);
+        self.seen += missing;
+        match self.format {
+            _ if missing == 0 => {}
+            LogFormat::Frames => stream::push(Tag::Gap, &missing.to_le_bytes(), &mut self.link.outbox),
+            LogFormat::Merged => {
+                self.link.outbox.extend(format!("\n[duly: {missing} bytes are missing here]\n").bytes())
+            }
+            LogFormat::Stdout | LogFormat::Stderr => {}
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! All the processes of one attempt.
+
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::{Pid, getpgid, getpgrp},
+};
+use rustc_hash::FxHashSet;
+
+use super::{Cgroup, procfs};
+use crate::model::{Size, Span};
+
+pub struct Tree {
+    /// Those that are the runner's children: the first, which adopts orphans while it lives, and then what it left.
+    pub roots: Vec<Pid>,
+    pub cgroup: Option<Cgroup>,
+    /// Those that have had SIGTERM, which some programs take badly a second time.
+    warned: FxHashSet<Pid>,
+}
+
+impl Tree {
+    pub fn new(first: Pid, cgroup: Option<Cgroup>) -> Self {
+        Self { roots: vec![first], cgroup, warned: FxHashSet::default() }
+    }
+
+    pub fn members(&self) -> Vec<Pid> {
+        procfs::descendants(self.roots.iter().copied())
+    }
+
+    pub fn terminate(&mut self) {
+        let members = self.members();
+        if self.warned.is_empty() {
+            signal(&members, Signal::SIGTERM);
+            self.warned.extend(&members);
+        } else {
+            // What a handler of the first SIGTERM starts is left to its work for as long as it has a parent.
+            let missed = self.roots.iter().copied().filter(|root| !self.warned.contains(root));
+            for pid in procfs::descendants(missed) {
+                if self.warned.insert(pid) {
+                    _ = kill(pid, Signal::SIGTERM);
+                }
+            }
+        }
+        signal(&members, Signal::SIGCONT);
+    }
+
+    pub fn kill(&self) {
+        if self.cgroup.as_ref().is_none_or(|cgroup| cgroup.kill().is_err()) {
+            signal(&self.members(), Signal::SIGKILL);
+        }
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        match &self.cgroup {
+            Some(cgroup) => _ = cgroup.freeze(paused).inspect_err(|error| log::warn!("cannot freeze or thaw: {error}")),
+            None if paused => stop(&self.roots),
+            None => signal(&self.members(), Signal::SIGCONT),
+        }
+    }
+
+    /// CPU time so far, and memory now. Processes count the pages that they share once each, unless the sum is above
+    /// `exact_above`. `reaped` is the CPU time of those that the runner has waited for.
+    pub fn measure(&self, reaped: Span, exact_above: Size) -> (Span, Size) {
+        if let Some(cgroup) = &self.cgroup {
+            return (cgroup.cpu(), cgroup.memory());
+        }
+        let members = self.members();
+        let stats: Vec<_> = members.iter().copied().filter_map(procfs::stat).collect();
+        let memory = match stats.iter().map(|stat| stat.resident).sum() {
+            rough if rough <= exact_above => rough,
+            _ => members.into_iter().filter_map(procfs::own_memory).sum(),
+        };
+        (reaped + stats.iter().map(|stat| stat.cpu).sum(), memory)
+    }
+}
+
+/// Signals each process group once, which also reaches a child that is being forked. No group reaches outside a
+/// task, since each has its own session, save for the moment before its first process has made one.
+pub(super) fn signal(members: &[Pid], signal: Signal) {
+    let (own, mut signalled) = (getpgrp(), FxHashSet::default());
+    for &pid in members {
+        match getpgid(Some(pid)) {
+            Ok(group) if group == own || group.as_raw() <= 1 => _ = kill(pid, signal),
+            Ok(group) if signalled.insert(group) => _ = killpg(group, signal),
+            _ => {}
+        }
+    }
+}
+
+/// Looks again until nothing new turns up, since a process may start a new group while the others are being stopped.
+pub(super) fn stop(roots: &[Pid]) {
+    const MOST_ROUNDS: usize = 10;
+    let mut stopped = FxHashSet::default();
+    for _ in 0..MOST_ROUNDS {
+        let mut fresh = procfs::descendants(roots.iter().copied());
+        fresh.retain(|pid| stopped.insert(*pid));
+        if fresh.is_empty() {
+            return;
+        }
+        signal(&fresh, Signal::SIGSTOP);
+    }
+}

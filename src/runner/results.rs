@@ -1,0 +1,91 @@
+//! Results that no daemon has committed, and the mark of a clean exit. Both live in one file, replaced whole.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+
+use crate::{
+    model::{AttemptId, Incarnation},
+    protocol::runner::Finished,
+};
+
+const CLEAN_EXITS_KEPT: usize = 64;
+
+pub struct Results {
+    path: PathBuf,
+    pub finished: BTreeMap<AttemptId, Finished>,
+    pub clean: Vec<Incarnation>,
+    /// Whether `finished` has changed since it was last saved, and whether that save held any.
+    changed: bool,
+    file_holds_some: bool,
+    saving: bool,
+    pub retry_at: Option<Instant>,
+}
+
+impl Results {
+    pub fn load(state: &Path) -> anyhow::Result<Self> {
+        let path = state.join("results");
+        let (clean, finished): (_, Vec<Finished>) = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
+            bytes => postcard::from_bytes(&bytes?).with_context(|| {
+                format!("{} is damaged; remove it, and the attempts that it held are reported as lost", path.display())
+            })?,
+        };
+        let file_holds_some = !finished.is_empty();
+        let finished = finished.into_iter().map(|result| (result.attempt, result)).collect();
+        Ok(Self { path, finished, clean, changed: false, file_holds_some, saving: false, retry_at: None })
+    }
+
+    pub fn keep(&mut self, result: Finished) {
+        self.finished.insert(result.attempt, result);
+        self.changed = true;
+    }
+
+    pub fn forget(&mut self, attempt: AttemptId) {
+        self.changed |= self.finished.remove(&attempt).is_some();
+    }
+
+    /// The save that is due, if any. A connected daemon commits results itself, and only stale ones need clearing.
+    pub fn next_save(&mut self, connected: bool, now: Instant) -> Option<impl FnOnce() -> io::Result<()> + use<>> {
+        self.retry_at.take_if(|at| *at <= now);
+        let matters = self.file_holds_some || (!connected && !self.finished.is_empty());
+        (self.changed && matters && !self.saving && self.retry_at.is_none()).then(|| self.save())
+    }
+
+    pub fn saved(&mut self, result: io::Result<()>, now: Instant) {
+        self.saving = false;
+        if let Err(error) = result {
+            log::warn!("cannot write {}: {error}", self.path.display());
+            (self.changed, self.file_holds_some) = (true, true);
+            self.retry_at = Some(now + Duration::from_secs(5));
+        }
+    }
+
+    /// Vouches that this incarnation started no attempt but those that were committed or are in the file.
+    pub fn exit_cleanly(&mut self, incarnation: Incarnation) -> anyhow::Result<()> {
+        self.clean.push(incarnation);
+        self.clean.drain(..self.clean.len().saturating_sub(CLEAN_EXITS_KEPT));
+        self.save()().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn save(&mut self) -> impl FnOnce() -> io::Result<()> + use<> {
+        (self.changed, self.saving, self.file_holds_some) = (false, true, !self.finished.is_empty());
+        let finished: Vec<_> = self.finished.values().collect();
+        let bytes = postcard::to_stdvec(&(&self.clean, finished)).expect("results serialise");
+        let path = self.path.clone();
+        move || {
+            let draft = path.with_extension("new");
+            let mut file = File::create(&draft)?;
+            file.write_all(&bytes)?;
+            file.sync_data()?;
+            fs::rename(draft, &path)?;
+            File::open(path.with_file_name("."))?.sync_all()
+        }
+    }
+}

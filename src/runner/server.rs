@@ -1,0 +1,382 @@
+//! The loop: requests in, reports out.
+
+use std::{
+    collections::BTreeSet,
+    io, mem,
+    os::fd::OwnedFd,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use nix::sys::signalfd::SignalFd;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Options,
+    disk::Disk,
+    door::Door,
+    link::Link,
+    load::{self, Sampler},
+    notification::{self, is_notification},
+    output::{Logs, Reader},
+    poll::{Poller, Ready, Source, Watched},
+    process::{Descriptors, Subtree},
+    results::Results,
+    supervisor::{Destination, Ended, Supervisor},
+};
+use crate::{
+    model::{AttemptId, Id, Incarnation},
+    protocol::{
+        runner::{Finished, Hello, Purpose, Report, Request, VERSION, encode},
+        stream::{MAX_PAYLOAD, Tag},
+    },
+};
+
+/// How long a runner that was started on demand waits for its first daemon.
+const FIRST_DAEMON: Duration = Duration::from_secs(10);
+
+enum Done {
+    Synced(Box<Finished>),
+    Saved(io::Result<()>),
+    Removed,
+}
+
+/// The connected daemon.
+struct Control {
+    link: Link,
+    watches_load: bool,
+    /// Its numbers for the notify commands that are running.
+    notifications: FxHashMap<AttemptId, u64>,
+}
+
+pub struct Server {
+    poller: Poller,
+    door: Door,
+    signals: Watched<SignalFd>,
+    disk: Disk<Done>,
+    supervisor: Supervisor,
+    results: Results,
+    sampler: Sampler,
+    logs: Logs,
+    readers: FxHashMap<u64, Reader>,
+    readers_of: BTreeSet<(AttemptId, u64)>,
+    control: Option<Control>,
+    epoch: u64,
+    /// Attempts that were asked for and have no result yet.
+    unfinished: FxHashSet<AttemptId>,
+    /// Clients that left while no daemon was connected.
+    detached: BTreeSet<Id>,
+    notifications: u64,
+    incarnation: Incarnation,
+    slots: u32,
+    cgroups: bool,
+    on_demand: bool,
+    expects_daemon_until: Option<Instant>,
+    stopping: bool,
+    /// For every read. Only the pages that get used take memory.
+    scratch: Box<[u8]>,
+}
+
+impl Server {
+    pub fn new(
+        poller: Poller,
+        door: Door,
+        signals: SignalFd,
+        descriptors: Descriptors,
+        state: &Path,
+        options: &Options,
+    ) -> anyhow::Result<Self> {
+        let claim = || Subtree::claim().inspect_err(|error| log::warn!("attempts get no cgroups: {error}")).ok();
+        let subtree = options.delegated.then(claim).flatten();
+        let (incarnation, logs, cgroups) = (Incarnation(fastrand::u64(1..)), Logs::open(state)?, subtree.is_some());
+        let mut signals = poller.watch(signals, Source::Signals, 0);
+        signals.want(Ready::EPOLLIN);
+        Ok(Self {
+            supervisor: Supervisor::new(&poller, state, &logs, incarnation, descriptors, subtree)?,
+            results: Results::load(state)?,
+            disk: Disk::new(&poller)?,
+            poller,
+            door,
+            signals,
+            sampler: Sampler::default(),
+            logs,
+            readers: FxHashMap::default(),
+            readers_of: BTreeSet::new(),
+            control: None,
+            epoch: 0,
+            unfinished: FxHashSet::default(),
+            detached: BTreeSet::new(),
+            notifications: 0,
+            incarnation,
+            slots: descriptors.slots(),
+            cgroups,
+            on_demand: options.on_demand,
+            expects_daemon_until: options.on_demand.then(|| Instant::now() + FIRST_DAEMON),
+            stopping: false,
+            scratch: vec![0; MAX_PAYLOAD].into(),
+        })
+    }
+
+    pub fn run(mut self) -> anyhow::Result<()> {
+        while !self.is_done() {
+            let own = [self.door.shut_until, self.results.retry_at, self.sampler.due, self.expects_daemon_until];
+            let events = self.poller.wait(own.into_iter().chain([self.supervisor.next_wake()]).flatten().min())?;
+            let now = Instant::now();
+            // Last, so that an attempt's slot is not given away while events for it are still to come.
+            let mut signalled = false;
+            for (source, key, ready) in events {
+                signalled |= source == Source::Signals;
+                self.handle(source, key, ready, now);
+            }
+            if signalled {
+                self.take_signals(now);
+            }
+            self.settle(Instant::now());
+        }
+        self.results.exit_cleanly(self.incarnation)
+    }
+
+    fn is_done(&self) -> bool {
+        let expected = self.control.is_some() || self.expects_daemon_until.is_some() || !self.door.is_quiet();
+        let needed = expected || self.supervisor.has_dependants() || self.results.retry_at.is_some();
+        !self.supervisor.has_attempts() && self.disk.is_idle() && (self.stopping || (self.on_demand && !needed))
+    }
+
+    fn handle(&mut self, source: Source, key: u64, ready: Ready, now: Instant) {
+        match source {
+            Source::Signals => {}
+            Source::Listener => self.door.accept(self.control.is_none()),
+            Source::Control => _ = self.take_requests(now),
+            Source::Newcomer => {
+                if let Some((purpose, link, descriptor)) = self.door.greet(key, &mut self.scratch) {
+                    self.admit(purpose, link, descriptor, key, now);
+                }
+            }
+            Source::Reader if ready.contains(Ready::EPOLLHUP) => self.drop_reader(key),
+            Source::Reader => self.pump_reader(key),
+            Source::Client => {
+                if self.supervisor.pump_client(Id(key), ready, now, &mut self.scratch) {
+                    self.detached.insert(Id(key));
+                }
+            }
+            Source::Stdout | Source::Stderr => {
+                let tag = if source == Source::Stdout { Tag::Stdout } else { Tag::Stderr };
+                if !ready.contains(Ready::EPOLLIN) {
+                    self.supervisor.close(key as usize, tag);
+                } else if let Some(attempt) = self.supervisor.read(key as usize, tag, &mut self.scratch) {
+                    self.pump_readers_of(attempt);
+                }
+            }
+            Source::Discard => self.supervisor.discard(key, &mut self.scratch),
+            Source::Disk => self.disk.take_done().into_iter().for_each(|done| match done {
+                Done::Synced(finished) => self.publish(*finished),
+                Done::Saved(result) => self.results.saved(result, now),
+                Done::Removed => {}
+            }),
+        }
+    }
+
+    fn take_signals(&mut self, now: Instant) {
+        // One is enough: epoll reports any other again.
+        match self.signals.read_signal() {
+            Ok(Some(signal)) if signal.ssi_signo != libc::SIGCHLD as u32 => {
+                log::info!("stopping");
+                self.stopping = true;
+                self.supervisor.reap(now, &mut self.scratch);
+                self.supervisor.stop(now);
+            }
+            _ => self.supervisor.reap(now, &mut self.scratch),
+        }
+    }
+
+    fn admit(&mut self, purpose: Purpose, mut link: Link, descriptor: Option<OwnedFd>, key: u64, now: Instant) {
+        match purpose {
+            Purpose::Control { epoch, .. } if epoch < self.epoch => log::warn!("turned away a former leader"),
+            Purpose::Control { epoch, .. } => {
+                link.socket.rename(Source::Control, 0);
+                self.control = Some(Control { link, watches_load: false, notifications: FxHashMap::default() });
+                (self.epoch, self.expects_daemon_until) = (epoch, None);
+                self.report(&Report::Hello(Box::new(self.hello())));
+                self.take_requests(now);
+            }
+            Purpose::Log { attempt, follow, format } => {
+                // The attempt's `Start` may have been sent first and not be read yet.
+                while !self.unfinished.contains(&attempt) && self.take_requests(now) {}
+                link.socket.rename(Source::Reader, key);
+                self.readers.insert(key, Reader::new(link, attempt, follow, format));
+                self.readers_of.insert((attempt, key));
+                self.pump_reader(key);
+            }
+            Purpose::Attach { task } => match descriptor.map(|socket| self.supervisor.attach(task, socket, now)) {
+                Some(Ok(())) => _ = self.detached.remove(&task),
+                _ => log::warn!("no usable socket came for the client of task {task}"),
+            },
+        }
+    }
+
+    fn hello(&self) -> Hello {
+        Hello {
+            version: VERSION,
+            incarnation: self.incarnation,
+            clean: self.results.clean.clone(),
+            running: self.unfinished.iter().copied().collect(),
+            finished: self.results.finished.values().cloned().collect(),
+            allowed: load::allowed(),
+            slots: self.slots,
+            cgroups: self.cgroups,
+            pid: std::process::id(),
+        }
+    }
+
+    /// Says whether anything came.
+    fn take_requests(&mut self, now: Instant) -> bool {
+        let Some(control) = &mut self.control else { return false };
+        let mut received = control.link.receive(&mut self.scratch);
+        while let Some(control) = &mut self.control {
+            match control.link.next_message() {
+                Ok(Some(request)) => self.obey(request, now),
+                Ok(None) => break,
+                Err(error) => {
+                    log::error!("cannot understand the daemon: {error}");
+                    received = Err(error);
+                    break;
+                }
+            }
+        }
+        received.inspect_err(|_| self.control = None).unwrap_or(false)
+    }
+
+    fn obey(&mut self, request: Request, now: Instant) {
+        let Some(control) = &mut self.control else { return };
+        match request {
+            Request::Start(_) | Request::Notify(_) if self.stopping => {}
+            Request::Start(launch) => {
+                if !self.results.finished.contains_key(&launch.attempt) && self.unfinished.insert(launch.attempt) {
+                    self.supervisor.submit(launch, now);
+                }
+            }
+            Request::Cancel(attempt) => self.supervisor.cancel(attempt, now),
+            Request::Pause(attempt) => self.supervisor.set_paused(attempt, true, now),
+            Request::Resume(attempt) => self.supervisor.set_paused(attempt, false, now),
+            Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| self.results.forget(attempt)),
+            Request::WatchLoad(watches) => control.watches_load = watches,
+            Request::RemoveLogs(attempts) => {
+                let logs = self.logs.clone();
+                self.disk.run(move || {
+                    attempts.into_iter().for_each(|attempt| logs.remove(attempt));
+                    Done::Removed
+                });
+            }
+            Request::Notify(notice) => {
+                self.notifications += 1;
+                let (number, launch) = (notice.number, notification::launch(*notice, self.notifications));
+                control.notifications.insert(launch.attempt, number);
+                self.supervisor.submit(Box::new(launch), now);
+            }
+        }
+    }
+
+    /// All that follows from a round of events and from the time.
+    fn settle(&mut self, now: Instant) {
+        self.door.tick(now);
+        self.expects_daemon_until.take_if(|until| *until <= now);
+        self.supervisor.tick(now, &mut self.scratch);
+        // Results go first, so that the daemon works on them while the next process starts.
+        self.send_reports();
+        if self.stopping {
+            self.supervisor.stop(now);
+        }
+        self.supervisor.start_waiting(now);
+        self.sample_load(now);
+        self.send_reports();
+        if let Some(save) = self.results.next_save(self.control.is_some(), now) {
+            self.disk.run(move || Done::Saved(save()));
+        }
+    }
+
+    fn send_reports(&mut self) {
+        mem::take(&mut self.supervisor.ended).into_iter().for_each(|ended| self.conclude(ended));
+        let Some(control) = &mut self.control else { return };
+        mem::take(&mut self.detached)
+            .into_iter()
+            .for_each(|task| encode(&Report::Detached(task), &mut control.link.outbox));
+        if control.link.flush(Ready::EPOLLIN).is_err() {
+            self.control = None;
+        }
+    }
+
+    fn sample_load(&mut self, now: Instant) {
+        let wanted = self.control.as_ref().is_some_and(|control| control.watches_load || !self.unfinished.is_empty());
+        if wanted {
+            self.sampler.start(now);
+        }
+        if self.sampler.due.is_some_and(|due| due <= now) {
+            if !wanted {
+                self.sampler.stop();
+            } else if let Some(mut load) = self.sampler.sample(self.supervisor.sample(), now) {
+                load.attempts.retain(|(attempt, _)| !is_notification(*attempt));
+                self.report(&Report::Load(load));
+            }
+        }
+    }
+
+    fn conclude(&mut self, Ended { mut finished, output, uncounted_cpu }: Ended) {
+        self.sampler.count_ended(finished.attempt, uncounted_cpu);
+        match output {
+            Some(Destination::Log(log)) => {
+                let end = &mut finished.end;
+                (end.output, end.dropped) = (log.output(), log.dropped());
+                end.message = end.message.take().or(log.trouble());
+                let Some(sync) = log.into_sync() else { return self.publish(finished) };
+                self.disk.run(move || {
+                    if let Err(error) = sync() {
+                        finished.end.message.get_or_insert(format!("its log may be incomplete: {error}"));
+                    }
+                    Done::Synced(Box::new(finished))
+                });
+            }
+            Some(Destination::Tail(output)) => self.notified(&finished, &output),
+            None if is_notification(finished.attempt) => self.notified(&finished, &[]),
+            None => self.publish(finished),
+        }
+    }
+
+    fn notified(&mut self, finished: &Finished, output: &[u8]) {
+        if let Some(number) = self.control.as_mut().and_then(|control| control.notifications.remove(&finished.attempt))
+        {
+            self.report(&Report::Notified { number, result: notification::result(&finished.end, output) });
+        }
+    }
+
+    fn publish(&mut self, finished: Finished) {
+        self.unfinished.remove(&finished.attempt);
+        self.pump_readers_of(finished.attempt);
+        self.report(&Report::Finished(Box::new(finished.clone())));
+        self.results.keep(finished);
+    }
+
+    fn report(&mut self, report: &Report) {
+        if let Some(control) = &mut self.control {
+            encode(report, &mut control.link.outbox);
+        }
+    }
+
+    fn pump_readers_of(&mut self, attempt: AttemptId) {
+        let keys = Vec::from_iter(self.readers_of.range((attempt, 0)..=(attempt, u64::MAX)).map(|(_, key)| *key));
+        keys.into_iter().for_each(|key| self.pump_reader(key));
+    }
+
+    fn pump_reader(&mut self, key: u64) {
+        let Some(reader) = self.readers.get_mut(&key) else { return };
+        let running = self.unfinished.contains(&reader.attempt);
+        if !reader.pump(&self.logs, running, &mut self.scratch).unwrap_or(false) {
+            self.drop_reader(key);
+        }
+    }
+
+    fn drop_reader(&mut self, key: u64) {
+        if let Some(reader) = self.readers.remove(&key) {
+            self.readers_of.remove(&(reader.attempt, key));
+        }
+    }
+}

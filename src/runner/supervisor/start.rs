@@ -1,0 +1,105 @@
+//! Gathering what an attempt needs, and starting its first process.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::{FileExt, fchown},
+    },
+    rc::Rc,
+    time::Instant,
+};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::capture::{Capture, Destination};
+use crate::{
+    model::Incarnation,
+    protocol::runner::Launch,
+    runner::{
+        notification::is_notification,
+        output::{Client, Logs, Writer},
+        poll::Poller,
+        process::{Account, Accounts, Cgroup, Command, Descriptors, Ledger, Marker, Subtree, Tree},
+    },
+};
+
+/// Beyond the slots that the daemon is told of.
+pub const NOTIFICATION_SLOTS: usize = 32;
+
+pub struct Launcher {
+    pub poller: Poller,
+    pub logs: Logs,
+    pub ledger: Ledger,
+    pub accounts: Accounts,
+    /// /dev/null.
+    pub nothing: File,
+    pub incarnation: Incarnation,
+    pub descriptors: Descriptors,
+    pub subtree: Option<Subtree>,
+}
+
+impl Launcher {
+    pub fn start(
+        &mut self,
+        launch: &Launch,
+        client: Option<&mut Client>,
+        now: Instant,
+    ) -> io::Result<(usize, Rc<Account>, Tree, Capture)> {
+        let account = self.accounts.find(&launch.owner, now)?;
+        if account.foreign && !nix::unistd::geteuid().is_root() {
+            return Err(io::Error::other("only a runner that is root can run another user's commands"));
+        }
+        let marker = Marker { incarnation: self.incarnation, attempt: launch.attempt };
+        let slot = self.ledger.take(marker)?;
+        let spawned = self.spawn(launch, &account, marker, slot, client);
+        let (tree, capture) = spawned.inspect_err(|_| self.ledger.release(slot))?;
+        Ok((slot, account, tree, capture))
+    }
+
+    fn spawn(
+        &self,
+        launch: &Launch,
+        account: &Account,
+        marker: Marker,
+        slot: usize,
+        client: Option<&mut Client>,
+    ) -> io::Result<(Tree, Capture)> {
+        let command = Command::new(launch, account, marker)?;
+        // A pipe that was not the task's own could not be opened as /dev/stdout.
+        let give =
+            |pipe: BorrowedFd| if account.foreign { fchown(pipe, Some(account.uid.as_raw()), None) } else { Ok(()) };
+        let text = launch.stdin.as_ref().map(|text| memory_file(text.bytes())).transpose()?;
+        let stdin = match (&text, client) {
+            (Some(text), _) => text.as_fd(),
+            (None, Some(client)) => {
+                client.stdin(&self.poller, launch.attempt.task).and_then(|pipe| give(pipe).map(|()| pipe))?
+            }
+            (None, None) => self.nothing.as_fd(),
+        };
+        let ((out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?);
+        [stdout.as_fd(), stderr.as_fd()].into_iter().try_for_each(give)?;
+        let placeholder = OwnedFd::from(self.nothing.try_clone()?);
+        self.descriptors.check_attempt(placeholder.as_raw_fd())?;
+        let destination = if is_notification(launch.attempt) {
+            Destination::Tail(Vec::new())
+        } else {
+            Destination::Log(Writer::new(&self.logs, launch.attempt, launch.log_limit, placeholder))
+        };
+        let capture = Capture::new(&self.poller, slot, [out, err], destination)?;
+
+        let subtree = self.subtree.as_ref();
+        let cgroup = subtree.map(|subtree| subtree.create(marker, launch.cpus, launch.memory_limit)).transpose()?;
+        let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
+        let (stdio, folder) = ([stdin, stdout.as_fd(), stderr.as_fd()], folder.as_ref().map(File::as_fd));
+        let first = command.spawn(stdio, account, self.descriptors, folder, self.ledger.entry(slot))?;
+        Ok((Tree::new(first, cgroup), capture))
+    }
+}
+
+fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    let file = File::from(memfd_create(c"stdin", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all_at(bytes, 0)?;
+    Ok(file)
+}
