@@ -7,5 +7,6 @@ pub mod model;
 pub mod protocol;
 pub mod runner;
 pub mod scheduler;
+pub mod simulator;
 pub mod store;
 pub mod ui;

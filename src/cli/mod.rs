@@ -95,6 +95,11 @@ enum Command {
     /// Show a job's waves, critical path and finish time
     #[command(after_help = plan::EXAMPLES)]
     Plan(plan::Options),
+    /// Replay a workload in virtual time, to size a machine or try a configuration
+    #[command(
+        after_help = "Examples:\n  duly simulate week.jsonl --cpus 8 --memory 32G\n  duly simulate week.jsonl --config duly.toml --json"
+    )]
+    Simulate(crate::simulator::Options),
     /// Serve the web page on loopback, and print its link
     #[command(after_help = "Example:\n  duly ui")]
     Ui(crate::ui::Options),
@@ -171,6 +176,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Events(options) => events::main(options, &client()?)?,
         Command::Plan(options) => plan::main(options, &client()?)?,
         Command::Ui(options) => crate::ui::main(options, client()?.socket()?)?,
+        Command::Simulate(options) => crate::simulator::main(options)?,
         Command::Cancel(options) => alter::main(Verb::Cancel, options, &client()?)?,
         Command::Retry(options) => alter::main(Verb::Retry, options, &client()?)?,
         Command::Hold(options) => alter::main(Verb::Hold, options, &client()?)?,

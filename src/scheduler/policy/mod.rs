@@ -27,7 +27,6 @@ mod work;
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-pub use self::messages::*;
 use self::{
     forecast::InOrder,
     learning::{Expectation, Lessons},
@@ -42,6 +41,7 @@ use self::{
     shares::{AccountId, owner_hash},
     task::{GUESS, Pause, Queued, Started, is_patient, is_urgent},
 };
+pub use self::{messages::*, peak::FRESH};
 use crate::model::{
     Capacity, Cause, Change, Cpus, Digest, Drained, End, Id, Kind, Lesson, Load, Node, Now, Owner, Placement, Queue,
     Reason, Settings, Size, Span, Terms, Time, Usage,
