@@ -3,6 +3,7 @@
 //! The library exists for the binary, its tests and its benchmarks; `docs/architecture.md` maps it.
 
 pub mod cli;
+pub mod daemon;
 pub mod model;
 pub mod protocol;
 pub mod runner;

@@ -15,7 +15,7 @@ use crate::protocol::paths::{self, SYSTEM_SOCKET};
 pub struct Options {
     /// The daemon at this socket [env: DULY_SOCKET]
     #[arg(long, global = true, value_name = "PATH", display_order = 1000)]
-    socket: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
     /// Your own daemon, even if the system has one
     #[arg(long, global = true, conflicts_with = "socket", display_order = 1001)]
     user: bool,

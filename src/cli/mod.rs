@@ -139,6 +139,10 @@ enum Command {
     #[command(after_help = "Example:\n  duly import backup.jsonl")]
     Import(backup::Import),
 
+    /// Run the daemon in the foreground; SIGTERM stops it and leaves tasks running
+    #[command(after_help = "It listens on --socket, or else on duly.sock in its state folder.\n\n\
+        Example:\n  duly daemon --cpus 4 --memory 8G")]
+    Daemon(crate::daemon::Options),
     /// Be the parent of tasks; the daemon or systemd starts this
     #[command(after_help = "Example:\n  duly runner --state /var/lib/duly-runner --daemon-user duly")]
     Runner(crate::runner::Options),
@@ -188,6 +192,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Stop => control::stop(&client()?)?,
         Command::Export => backup::export(&client()?)?,
         Command::Import(options) => backup::import(options, &client()?)?,
+        Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
         Command::Runner(options) => crate::runner::main(options)?,
         Command::Completions { shell } => manual::completions(shell, Cli::command())?,
         Command::Man { folder } => manual::pages(&folder, Cli::command())?,

@@ -28,6 +28,23 @@ pub struct Selection {
     pub late: bool,
 }
 
+impl Selection {
+    /// Narrowed to the caller's own tasks unless it names others, and refused if the caller may not change those.
+    pub fn scoped<'a>(&self, caller: &Caller, owner_of: impl Fn(Id) -> Option<&'a Owner>) -> Result<Self, Refusal> {
+        for &id in &self.ids {
+            caller.check(id, owner_of(id).ok_or(Refusal::no_such(id))?)?;
+        }
+        if let Some(owner) = self.owner.as_ref().filter(|owner| !caller.acts_for(owner)) {
+            return Err(Refusal::new(
+                Code::Forbidden,
+                format!("only {owner} and root can change the tasks of {owner}"),
+            ));
+        }
+        let owner = self.owner.clone().or_else(|| self.ids.is_empty().then(|| caller.owner.clone()));
+        Ok(Self { owner, ..self.clone() })
+    }
+}
+
 /// Who is asking.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caller {

@@ -151,6 +151,18 @@ impl Submission {
         Ok(Self { owner, job, tasks, order, terms, keys, fingerprint, replace: false, periodic, import: None })
     }
 
+    /// With these dependencies, a list for each task, in place of its own: for tasks that need not have names.
+    pub fn with_dependencies(mut self, after: Vec<Vec<(Target, bool)>>) -> Result<Self, Refusal> {
+        let tasks = Arc::make_mut(&mut self.tasks);
+        for (draft, mut after) in tasks.iter_mut().zip(after) {
+            after.sort();
+            after.dedup_by_key(|(target, _)| *target);
+            draft.after = after;
+        }
+        let order = dependency_order(tasks.len(), |index| tasks[index].siblings());
+        Ok(Self { order: order.map_err(|cycle| cycle_refusal(tasks, &cycle))?.into(), ..self })
+    }
+
     /// How a message names the task at this index.
     pub fn label(&self, index: usize) -> String {
         label(self.job.is_some(), index, self.tasks[index].body.name.as_deref())

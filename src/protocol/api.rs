@@ -20,6 +20,10 @@ pub struct Failure {
     pub error: Refusal,
 }
 
+/// The answer of a call that has nothing to say.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Done {}
+
 /// For `POST /v1/tasks` and `POST /v1/jobs`. A job with `Content-Type: application/toml` is read as a job file, in
 /// any of its forms.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -368,7 +372,7 @@ pub struct Message {
 
 /// From `POST /v1/import`, which takes the JSON Lines of `GET /v1/export`. `POST /v1/schedules?owner=` takes a job
 /// with a `schedule`, as `POST /v1/jobs` does, and lets an administrator make it for another user.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Imported {
     pub tasks: u64,
     pub schedules: u64,

@@ -1,6 +1,7 @@
 //! What crosses the two sockets: the HTTP API, and the messages between daemon and runner.
 
 pub mod api;
+pub mod export;
 pub mod paths;
 pub mod runner;
 pub mod stream;

@@ -46,7 +46,7 @@ pub fn runner_socket(runner_state: &Path) -> PathBuf {
 }
 
 pub fn connect(socket: &Path) -> io::Result<UnixStream> {
-    with_short_path(socket, |path| UnixStream::connect(path))
+    UnixStream::connect(ShortPath::new(socket)?)
 }
 
 /// Listens with these permissions, in place of a socket that nothing listens on any more.
@@ -55,19 +55,33 @@ pub fn listen(socket: &Path, mode: u32) -> io::Result<UnixListener> {
     if is_socket && connect(socket).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
         fs::remove_file(socket)?;
     }
-    let listener = with_short_path(socket, |path| UnixListener::bind(path))?;
+    let listener = UnixListener::bind(ShortPath::new(socket)?)?;
     fs::set_permissions(socket, Permissions::from_mode(mode))?;
     Ok(listener)
 }
 
 /// A socket's address holds 107 bytes, so a longer path goes through a descriptor of its folder.
-fn with_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    const LONGEST: usize = 107;
-    match (socket.parent(), socket.file_name()) {
-        (Some(folder), Some(name)) if socket.as_os_str().len() > LONGEST => {
-            let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
-            act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+pub struct ShortPath {
+    path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl ShortPath {
+    pub fn new(socket: &Path) -> io::Result<Self> {
+        const LONGEST: usize = 107;
+        match (socket.parent(), socket.file_name()) {
+            (Some(folder), Some(name)) if socket.as_os_str().len() > LONGEST => {
+                let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+                let path = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+                Ok(Self { path, _folder: Some(folder) })
+            }
+            _ => Ok(Self { path: socket.into(), _folder: None }),
         }
-        _ => act(socket),
+    }
+}
+
+impl AsRef<Path> for ShortPath {
+    fn as_ref(&self) -> &Path {
+        &self.path
     }
 }

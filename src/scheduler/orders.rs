@@ -133,18 +133,9 @@ pub fn targets(
     selection: &Selection,
     life: &Lifecycle,
 ) -> Result<RoaringTreemap, Refusal> {
-    for &id in &selection.ids {
-        caller.check(id, life.tasks.owner(id).ok_or(Refusal::no_such(id))?)?;
-    }
-    let mut selection = selection.clone();
-    if let Some(owner) = selection.owner.as_ref().filter(|owner| !caller.acts_for(owner)) {
-        return Err(Refusal::new(Code::Forbidden, format!("only {owner} and root can change the tasks of {owner}")));
-    }
+    let mut selection = selection.scoped(caller, |id| life.tasks.owner(id))?;
     let only_ids =
         !selection.ids.is_empty() && selection == Selection { ids: selection.ids.clone(), ..Selection::default() };
-    if selection.ids.is_empty() {
-        selection.owner.get_or_insert(caller.owner.clone());
-    }
     if selection.states.is_empty() {
         // Work that is still to be done is removed only by those who name it or its state.
         let spared = |state: &State| verb == Verb::Remove && selection.ids.is_empty() && !state.has_ended();

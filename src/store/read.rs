@@ -12,7 +12,7 @@ use super::{
     records::TaskRecord,
     values::{self, Value},
 };
-use crate::model::{Attempt, Blob, Digest, Id, Progress, Record, Task};
+use crate::model::{Attempt, Blob, Digest, Id, Job, Progress, Record, Task};
 
 /// A task with its past.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,11 @@ impl Store {
             }
         }
         definition.map(|record| Ok(Stored { task: self.assemble(record, blobs)?, progress, attempts })).transpose()
+    }
+
+    pub fn job(&self, id: Id) -> Result<Option<Job>> {
+        let _whole = self.between_commits();
+        self.get(&keys::numbered(keys::JOB, id.0))
     }
 
     /// Up to `most` events with a number above `after`, the oldest first.

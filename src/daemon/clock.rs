@@ -1,0 +1,125 @@
+//! The two clocks, and the one timer that wakes the loop.
+
+use std::{
+    fs, io,
+    os::fd::{AsFd, AsRawFd, RawFd},
+    time::Duration,
+};
+
+use nix::{
+    sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags},
+    time::{ClockId, clock_gettime},
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::{
+    model::{Digest, Now, Span, Time, Wall},
+    store::ClockReading,
+};
+
+/// The clocks cannot be read at one instant, so a smaller change between them is noise.
+const NOISE: Span = Span(50);
+
+pub struct Clock {
+    last: ClockReading,
+}
+
+impl Clock {
+    /// Carries steady time on from the last reading that an earlier daemon stored.
+    pub fn resume(stored: Option<ClockReading>) -> Self {
+        let boot = Digest::of_bytes(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+        let (since_boot, wall) = (since_boot(), Wall::now());
+        let steady = stored.map_or(Time(wall.0), |stored| carry_on(stored, boot, since_boot, wall));
+        Self { last: ClockReading { now: Now { wall, steady }, boot, since_boot } }
+    }
+
+    pub fn read(&mut self) -> ClockReading {
+        let (before, wall, after) = (since_boot(), Wall::now(), since_boot());
+        let mut now = self.last.now + (after - self.last.since_boot);
+        if wall > now.wall + NOISE || wall + (after - before) + NOISE < now.wall {
+            now.wall = wall;
+        }
+        self.last = ClockReading { now, since_boot: after, ..self.last };
+        self.last
+    }
+}
+
+/// Across a reboot only wall time tells how long the machine was off, and it may have come up with a wrong one.
+fn carry_on(stored: ClockReading, boot: Digest, since_boot: Span, wall: Wall) -> Time {
+    if stored.boot == boot && since_boot >= stored.since_boot {
+        stored.now.steady + (since_boot - stored.since_boot)
+    } else {
+        stored.now.steady + (wall - stored.now.wall)
+    }
+}
+
+fn since_boot() -> Span {
+    Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock")).into()
+}
+
+/// Rings at its time, and also when the clock is set or the machine resumes.
+pub struct Alarm {
+    timer: AsyncFd<Timer>,
+    set_for: Option<Wall>,
+}
+
+struct Timer(TimerFd);
+
+impl AsRawFd for Timer {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_fd().as_raw_fd()
+    }
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let timer = TimerFd::new(timerfd::ClockId::CLOCK_REALTIME, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+        // SAFETY: the timer owns its descriptor, and closes it only when it is dropped.
+        Ok(Self { timer: unsafe { AsyncFd::register_with_interest(Timer(timer), Interest::READABLE)? }, set_for: None })
+    }
+
+    pub async fn ring(&mut self, at: Wall) -> io::Result<()> {
+        /// Even with nothing to wait for the timer must be running, to hear of the clock being set.
+        const NEVER: Wall = Wall(i64::MAX / 2_000);
+        if self.set_for.replace(at) != Some(at) {
+            let at = Duration::from_micros((at.clamp(Wall(1), NEVER) + NOISE).0.unsigned_abs());
+            let flags = TimerSetTimeFlags::TFD_TIMER_ABSTIME | TimerSetTimeFlags::TFD_TIMER_CANCEL_ON_SET;
+            match self.timer.get_ref().0.set(Expiration::OneShot(at.into()), flags) {
+                Err(nix::Error::ECANCELED) => return Ok(()),
+                result => result?,
+            }
+        }
+        // `wait` counts being cancelled as having rung.
+        self.timer.async_io(Interest::READABLE, |timer| Ok(timer.0.wait()?)).await?;
+        self.set_for = None;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steady_time_carries_on_whatever_the_wall_clock_says() {
+        let now = Now { wall: Wall(0) + Span::DAY, steady: Time(5) };
+        let (boot, next_boot) = (Digest([1; 16]), Digest([2; 16]));
+        let stored = ClockReading { now, boot, since_boot: Span::HOUR };
+        let passed = |boot, since_boot, wall| carry_on(stored, boot, since_boot, wall).0 - now.steady.0;
+
+        let set_ahead_while_stopped = passed(boot, Span::HOUR + Span(7), now.wall + Span::DAY);
+        let off_for_an_hour = passed(next_boot, Span::SECOND, now.wall + Span::HOUR);
+        let came_up_in_1970 = passed(next_boot, Span::SECOND, Wall(0));
+        assert_eq!([set_ahead_while_stopped, off_for_an_hour, came_up_in_1970], [7, Span::HOUR.0 as i64, 0]);
+    }
+
+    #[test]
+    fn setting_the_clock_moves_only_wall_time() {
+        let mut clock = Clock::resume(None);
+        let before = clock.read().now;
+        clock.last.now.wall = before.wall + Span::DAY;
+        let after = clock.read().now;
+        assert!(after.wall - before.wall < Span::HOUR && after.steady - before.steady < Span::HOUR);
+        assert!(after.steady >= before.steady);
+    }
+}

@@ -1,0 +1,303 @@
+//! The loop's state, and one turn of it: letters have come in, the scheduler decides, and what it decided goes to the
+//! store before anything else hears of it.
+
+use std::sync::{Arc, mpsc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    clock::Clock,
+    committer::{Batch, Committed},
+    events::{self, Events},
+    link::Link,
+    mailbox::Reply,
+    metrics::Metrics,
+    notifier::Notifier,
+    outbox::Outbox,
+    runners::Runners,
+    watchers::Watchers,
+};
+use crate::{
+    model::{Change, Node, Now, Owner, Refusal, Settings, Span, Time, printable},
+    protocol::runner::{Finished, Hello, Report, Request},
+    scheduler::{Accepted, Action, RunnerState, Scheduler, Survey, Ticket},
+    store::{self, ClockReading, Entry, Store},
+};
+
+pub struct Core {
+    pub scheduler: Scheduler,
+    pub runners: Runners,
+    pub watchers: Watchers,
+    pub events: Events,
+    pub metrics: Metrics,
+    pub outbox: Outbox,
+    /// When this turn began.
+    pub now: Now,
+    settings: Arc<Settings>,
+    store: Store,
+    /// Whose daemon this is.
+    user: Owner,
+    clock: Clock,
+    stored_clock: Option<Now>,
+    notifier: Notifier,
+    /// The notifier's `done`, as the store has it.
+    notified: u64,
+    tickets: FxHashMap<Ticket, Pending>,
+    last_ticket: u64,
+    stopping: bool,
+    failure: Option<store::Error>,
+}
+
+/// What to do with the scheduler's answer to a request.
+pub enum Pending {
+    Submission(Box<Continuation>),
+    Order(Reply<u64>),
+}
+
+type Continuation = dyn FnOnce(&mut Core, Result<Accepted, Refusal>) + Send;
+
+impl Core {
+    pub fn recover(
+        store: Store,
+        writer: mpsc::Sender<Batch>,
+        settings: Arc<Settings>,
+        user: Owner,
+    ) -> store::Result<Self> {
+        let mut clock = Clock::resume(store.clock()?);
+        let now = clock.read().now;
+        let mut scheduler = Scheduler::new(settings.clone());
+        store.recover(|record| scheduler.restore(record, now))?;
+        scheduler.restored(now);
+        let notified = store.notified()?;
+        Ok(Self {
+            scheduler,
+            runners: Runners::default(),
+            watchers: Watchers::default(),
+            events: Events::resume(&store)?,
+            metrics: Metrics::new(),
+            outbox: Outbox::new(writer),
+            now,
+            settings,
+            store,
+            user,
+            clock,
+            stored_clock: None,
+            notifier: Notifier::resume(notified, now.steady),
+            notified,
+            tickets: FxHashMap::default(),
+            last_ticket: 0,
+            stopping: false,
+            failure: None,
+        })
+    }
+
+    pub fn survey(&self) -> Survey<'_> {
+        self.scheduler.survey(self.now)
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub fn configure(&mut self, settings: Arc<Settings>) {
+        self.scheduler.configure(settings.clone());
+        for (node, session) in self.runners.sessions() {
+            self.scheduler.set_capacity(node.clone(), session.capacity(&settings));
+        }
+        self.settings = settings;
+    }
+
+    pub fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, Refusal>) {
+        self.absorb();
+        self.outbox.hurry();
+        self.outbox.then(|| drop(reply.send(answer)));
+    }
+
+    /// Makes a request that the scheduler answers by ticket, in this turn or a later one.
+    pub fn with_ticket(&mut self, pending: Pending, request: impl FnOnce(&mut Scheduler, Ticket, Now)) {
+        self.last_ticket += 1;
+        self.tickets.insert(Ticket(self.last_ticket), pending);
+        request(&mut self.scheduler, Ticket(self.last_ticket), self.now);
+        self.absorb();
+    }
+
+    pub fn committed(&mut self, committed: Committed) {
+        match committed {
+            Ok((batch, seconds)) => {
+                self.outbox.committed(batch);
+                self.metrics.commit(seconds);
+            }
+            Err(error) => self.failure = Some(error),
+        }
+    }
+
+    pub fn hear(&mut self, node: &Node, link: Link, report: Report) {
+        match report {
+            Report::Hello(hello) => self.greet(node, link, *hello),
+            Report::Finished(finished) => {
+                let Finished { attempt, started_at, end } = *finished;
+                self.scheduler.finished(attempt, started_at, end, self.now);
+                self.absorb();
+                self.runners.forget(node, attempt, &self.outbox);
+            }
+            Report::Load(load) => self.scheduler.observe(node, &load, self.now),
+            Report::Detached(id) => self.scheduler.detached(id, self.now),
+            Report::Notified { number, result } => {
+                self.metrics.notification(result.is_ok());
+                if let Err(error) = &result {
+                    log::warn!("a notify command failed: {}", printable(error));
+                }
+                if let Some(complaint) = self.notifier.finished(number, result, self.now.steady) {
+                    log::error!("{complaint}");
+                }
+            }
+        }
+    }
+
+    fn greet(&mut self, node: &Node, link: Link, mut hello: Hello) {
+        // What was decided for the runner before must not reach this one.
+        self.absorb();
+        let results: Vec<_> = hello.finished.iter().map(|finished| finished.attempt).collect();
+        let state = RunnerState {
+            incarnation: hello.incarnation,
+            clean: std::mem::take(&mut hello.clean),
+            running: std::mem::take(&mut hello.running),
+            finished: hello.finished.drain(..).map(|result| (result.attempt, result.started_at, result.end)).collect(),
+        };
+        log::info!("connected to the runner (pid {}), which has {} running", hello.pid, state.running.len());
+        let capacity = self.runners.connect(node, link, hello).capacity(&self.settings);
+        self.scheduler.connect(node.clone(), capacity, state, self.now);
+        self.absorb();
+        results.into_iter().for_each(|result| self.runners.forget(node, result, &self.outbox));
+    }
+
+    pub fn runner_left(&mut self, node: &Node) {
+        self.runners.disconnect(node);
+        self.scheduler.disconnect(node);
+        self.notifier.interrupted(self.now.steady);
+    }
+
+    /// From now on nothing is decided, and requests are refused.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stopping && self.outbox.latest() == self.outbox.durable()
+    }
+
+    /// Returns when the next turn is due, if no letter comes first.
+    pub fn turn(&mut self, letters: impl Iterator<Item = impl FnOnce(&mut Self)>) -> store::Result<Option<Time>> {
+        let reading = self.clock.read();
+        self.now = reading.now;
+        letters.for_each(|letter| letter(self));
+        self.failure.take().map_or(Ok(()), Err)?;
+
+        let has_chores = |core: &Self| !core.outbox.is_congested() && core.scheduler.has_chores(core.now);
+        if !self.stopping {
+            if has_chores(self) {
+                self.scheduler.chore(self.now);
+                self.absorb();
+                self.outbox.hurry();
+            }
+            self.scheduler.pass(self.now);
+        }
+        self.absorb();
+
+        let survey = self.scheduler.survey(self.now);
+        self.runners.release(self.outbox.durable(), survey.wants_load(), &self.store, &self.settings)?;
+        self.outbox.release();
+        self.watchers.wake_owners(|owner| survey.unfinished(owner) == 0);
+        let events_wake = self.tend_events()?;
+        self.commit(reading);
+
+        // A congested writer's next report is the next turn.
+        let is_free = !self.stopping && !self.outbox.is_congested();
+        let work = [self.scheduler.next_wake(self.now), has_chores(self).then_some(self.now.steady), events_wake];
+        Ok(work.into_iter().filter(|_| is_free).chain([self.outbox.due(), self.runners.lapse()]).flatten().min())
+    }
+
+    /// Takes what the scheduler has decided.
+    fn absorb(&mut self) {
+        let output = self.scheduler.take_output();
+        for change in output.changes {
+            if let Change::Task(task) = &change {
+                self.runners.edited(task.outline.id);
+            }
+            self.outbox.store(Entry::Change(change), self.now.steady);
+        }
+        output.actions.into_iter().for_each(|action| self.carry_out(action));
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let Self { runners, outbox, watchers, .. } = self;
+        match action {
+            Action::Submitted(ticket, accepted) => {
+                if let Some(Pending::Submission(then)) = self.tickets.remove(&ticket) {
+                    then(self, accepted);
+                }
+            }
+            Action::Ordered(ticket, applied) => {
+                if let Some(Pending::Order(reply)) = self.tickets.remove(&ticket) {
+                    self.answer(reply, applied);
+                }
+            }
+            Action::Start(attempt) => {
+                watchers.wake(attempt.id.task);
+                runners.start(attempt, outbox);
+            }
+            Action::Pause(node, attempt) => runners.signal(&node, Request::Pause(attempt), outbox),
+            Action::Resume(node, attempt) => runners.signal(&node, Request::Resume(attempt), outbox),
+            Action::Cancel(node, attempt) => runners.signal(&node, Request::Cancel(attempt), outbox),
+            Action::RemoveLogs(last) => runners.remove_logs(last, outbox),
+            Action::Ended(id) => watchers.wake(id),
+            Action::Tell(notice) => self.events.add(notice, outbox, self.now.steady),
+            Action::Count(tally) => self.metrics.count(tally),
+        }
+    }
+
+    /// Passes durable events on to notify commands, and drops old ones. Returns when there is more to do.
+    fn tend_events(&mut self) -> store::Result<Option<Time>> {
+        let Self { notifier, events, store, outbox, settings, now, .. } = self;
+        let published = events.published();
+        if notifier.read < published {
+            let configured = settings.notify.command.as_deref().map(|command| (&self.user, command));
+            let unread = events::CHUNK.min((published - notifier.read) as usize);
+            for (number, logged) in store.events(notifier.read, unread)? {
+                notifier.add(number, logged, configured, now.steady);
+            }
+        }
+        let runner = self.runners.sessions().next().filter(|_| !self.stopping).map(|(_, session)| &session.link);
+        if let Some(link) = runner {
+            notifier.take_due(now.steady).into_iter().for_each(|due| link.send(Request::Notify(due.into())));
+        }
+        if std::mem::replace(&mut self.notified, notifier.done()) != self.notified {
+            outbox.store(Entry::Notified(self.notified), now.steady);
+        }
+        let trim = events.trim(self.notified, settings.keep, store, outbox, *now)?;
+        let more = (notifier.read < published).then_some(now.steady);
+        Ok([trim, more, runner.and(notifier.next_wake())].into_iter().flatten().min())
+    }
+
+    /// Sends what has gathered to the writer, if it is time.
+    fn commit(&mut self, reading: ClockReading) {
+        let now = self.now.steady;
+        let is_due = self.outbox.due().is_some_and(|due| due <= now || self.stopping || self.outbox.is_congested());
+        let has_lapsed = self.runners.lapse().is_some_and(|lapse| lapse <= now || self.stopping);
+        let clock_was_set = self.stored_clock.is_none_or(|stored| stored.skew() != self.now.skew());
+        if !(is_due || has_lapsed || clock_was_set) {
+            return;
+        }
+        if clock_was_set || self.stored_clock.is_some_and(|stored| now - stored.steady > Span::SECOND) {
+            self.outbox.store(Entry::Clock(reading), now);
+            self.stored_clock = Some(self.now);
+        }
+        let scheduler = Some(&self.scheduler).filter(|_| is_due && !self.stopping);
+        self.runners.record_ahead(scheduler, &mut self.outbox, now);
+        self.outbox.send();
+    }
+}

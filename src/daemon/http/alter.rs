@@ -1,0 +1,117 @@
+//! Changing tasks that are there: cancel, retry, hold, release, remove and edit.
+
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+
+use super::{
+    call::{Answer, Call, json},
+    submit, tasks, views,
+};
+use crate::{
+    daemon::core::{Core, Pending},
+    model::{Code, Id, Now, Refusal, Selection, State, Submission, TaskSpec, Verb},
+    protocol::api::{Alteration, Altered},
+    store::{Blobs, Store},
+};
+
+pub async fn order(mut call: Call, verb: Verb) -> Answer {
+    match call.json().await? {
+        Alteration { set: Some(_), .. } => Err(Refusal::invalid(format!("`set` is for edit, and not for {verb}"))),
+        Alteration { select, search: None, .. } => give(&call, verb, select).await,
+        Alteration { mut select, search, .. } => {
+            // Given ids, the scheduler would take unfinished work to have been named for removal.
+            let spares = |state: &State| verb == Verb::Remove && select.ids.is_empty() && !state.has_ended();
+            if select.states.is_empty() {
+                select.states = State::ALL.into_iter().filter(|state| !spares(state)).collect();
+            }
+            match Vec::from_iter(found(&call, select.clone(), search).await?.iter().map(Id)) {
+                ids if ids.is_empty() => Ok(json(&Altered { tasks: 0 })),
+                ids => give(&call, verb, Selection { ids, ..select }).await,
+            }
+        }
+    }
+}
+
+pub async fn order_one(mut call: Call, verb: Verb) -> Answer {
+    let ids = vec![call.id().await?];
+    give(&call, verb, Selection { ids, ..Selection::default() }).await
+}
+
+async fn give(call: &Call, verb: Verb, selection: Selection) -> Answer {
+    let caller = call.caller().clone();
+    let applied = call.app.mailbox.request(move |core: &mut Core, reply| {
+        core.with_ticket(Pending::Order(reply), |scheduler, ticket, now| {
+            scheduler.order(ticket, &caller, verb, &selection, now)
+        });
+    });
+    Ok(json(&Altered { tasks: applied.await? }))
+}
+
+/// The tasks that are meant, all of which the caller may change.
+async fn found(call: &Call, selection: Selection, search: Option<String>) -> Result<RoaringTreemap, Refusal> {
+    let selected = call.ask(move |core, caller| {
+        let survey = core.survey();
+        Ok(survey.select(&selection.scoped(caller, |id| survey.owner(id))?).0)
+    });
+    let (ids, caller) = (selected.await?, call.caller().clone());
+    let Some(text) = search else { return Ok(ids) };
+    call.work(move |store| tasks::containing(store, &caller, ids.iter().map(Id), &text).map(|id| Ok(id?.0)).collect())
+        .await
+}
+
+pub async fn edit(mut call: Call) -> Answer {
+    let Alteration { select, search, set } = call.json().await?;
+    edit_all(&call, select, search, set.unwrap_or_default()).await
+}
+
+pub async fn edit_one(mut call: Call) -> Answer {
+    let (ids, set) = (vec![call.id().await?], call.json().await?);
+    edit_all(&call, Selection { ids, ..Selection::default() }, None, set).await
+}
+
+/// A task that is named must take the edit. Of a job or a filter, those that have started are passed over.
+async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set: TaskSpec) -> Answer {
+    if set == TaskSpec::default() {
+        return Err(Refusal::invalid("the edit gives no field to change"));
+    }
+    if set.key.is_some() || set.attached.is_some() {
+        return Err(Refusal::invalid("a task's `key` and `attached` cannot be changed; submit a new task"));
+    }
+    let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
+    let mut ids = found(call, selection, search).await?.into_iter().map(Id).peekable();
+    let mut edited = 0;
+    while ids.peek().is_some() {
+        submit::require_room(&call.app, 0)?;
+        let (chunk, set, named) = (Vec::from_iter(ids.by_ref().take(views::CHUNK)), set.clone(), named.clone());
+        let edits = call.work(move |store| prepare(store, &chunk, &set)).await?;
+        let applied = call.ask(move |core, _| {
+            for (id, submitted, fields) in edits {
+                match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, core.now)) {
+                    Ok(()) => edited += 1,
+                    Err(Refusal { code: Code::Conflict, .. }) if !named.contains(id.0) => {}
+                    Err(refusal) if edited == 0 => return Err(refusal),
+                    Err(refusal) => {
+                        let message = format!("after {edited} tasks were edited, at task {id}: {refusal}");
+                        return Err(Refusal::new(refusal.code, message));
+                    }
+                }
+            }
+            Ok(edited)
+        });
+        edited = applied.await?;
+    }
+    Ok(json(&Altered { tasks: edited }))
+}
+
+type Edit = (Id, Now, Result<Submission, Refusal>);
+
+fn prepare(store: &Store, ids: &[Id], set: &TaskSpec) -> Result<Vec<Edit>, Refusal> {
+    let (mut edits, mut blobs) = (Vec::new(), Blobs::new());
+    for &id in ids {
+        let Some(task) = store.task(id, Some(&mut blobs))? else { continue };
+        let (owner, submitted, periodic) = (task.outline.owner.clone(), task.outline.submitted, task.outline.periodic);
+        edits.push((id, submitted, Submission::task(owner, set.clone().over(&task.spec()), periodic)));
+    }
+    Ok(edits)
+}

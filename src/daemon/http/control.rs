@@ -1,0 +1,113 @@
+//! The daemon as a whole: its status and metrics, draining it and stopping it.
+
+use std::sync::Arc;
+
+use super::{
+    App,
+    call::{Answer, Call, json, typed},
+};
+use crate::{
+    daemon::{core::Core, service},
+    model::{Caller, Code, Queue, Refusal, Selection, Size, State},
+    protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
+    scheduler::policy::NodeStatus,
+};
+
+pub async fn status(call: Call) -> Answer {
+    let app = call.app.clone();
+    Ok(json(&call.ask(move |core, caller| Ok(describe(&app, core, caller))).await?))
+}
+
+pub async fn drain(call: Call, drained: bool) -> Answer {
+    call.require_admin("drain and resume")?;
+    let (NodeQuery { node }, app) = (call.query()?, call.app.clone());
+    let status = call.ask(move |core, caller| {
+        if let Some(unknown) = node.as_ref().filter(|node| core.runners.get(node).is_none()) {
+            return Err(Refusal::new(Code::NotFound, format!("there is no node {:?}", unknown.as_str())));
+        }
+        core.scheduler.drain(node, drained);
+        Ok(describe(&app, core, caller))
+    });
+    Ok(json(&status.await?))
+}
+
+pub async fn stop(call: Call) -> Answer {
+    call.require_admin("stop the daemon")?;
+    call.app
+        .mailbox
+        .ask(|core| {
+            core.stop();
+            Ok(())
+        })
+        .await?;
+    Ok(json(&Done {}))
+}
+
+/// It waits for no commit, so that it still answers when commits are what is wrong.
+pub async fn scrape(app: Arc<App>) -> Answer {
+    let text = app.mailbox.clone().request(move |core: &mut Core, reply| {
+        let status = describe(&app, core, &Caller { owner: app.user.clone(), admin: true });
+        reply.send(Ok(core.metrics.render(&status, app.store.free_space()))).ok();
+    });
+    Ok(typed("text/plain; version=0.0.4; charset=utf-8", text.await?))
+}
+
+fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
+    let survey = core.survey();
+    let (nodes, backlog) =
+        (Vec::from_iter(survey.nodes().into_iter().map(|status| node(core, status))), survey.backlog());
+    let owner = (!caller.admin).then(|| caller.owner.clone());
+    let states = vec![State::Failed, State::Blocked, State::Held];
+    let (_, stuck) = survey.select(&Selection { owner: owner.clone(), states, ..Selection::default() });
+    let (_, late) = survey.select(&Selection { owner, late: true, ..Selection::default() });
+    Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pid: std::process::id(),
+        user: caller.owner.clone(),
+        now: core.now.wall,
+        started_at: app.started_at,
+        supervised: service::is_supervised(),
+        cpus_budget: nodes.iter().fold(0.0, |sum, node| sum + node.cpus_budget),
+        cpus_reserved: nodes.iter().fold(0.0, |sum, node| sum + node.cpus_reserved),
+        memory_budget_bytes: nodes.iter().map(|node| node.memory_budget_bytes).sum(),
+        memory_reserved_bytes: nodes.iter().map(|node| node.memory_reserved_bytes).sum(),
+        peak: !nodes.is_empty() && nodes.iter().all(|node| node.peak.is_some()),
+        drained: survey.drained.everywhere,
+        backlog_seconds: backlog.work.as_seconds(),
+        overloaded: backlog.overloaded,
+        disk_low: !app.store.has_room_for(Size::ZERO),
+        tasks: survey.counts(),
+        queues: Queue::ALL.map(|queue| (queue, survey.counts_in(queue))).into(),
+        attention: Attention {
+            failed: stuck[State::Failed],
+            blocked: stuck[State::Blocked],
+            held: stuck[State::Held],
+            late: late.unfinished(),
+        },
+        nodes,
+    }
+}
+
+fn node(core: &Core, status: NodeStatus) -> NodeView {
+    let NodeStatus { node, connected, capacity, reserved, running, resources_reserved, peak } = status;
+    let hello = core.runners.get(&node).and_then(|runner| runner.session.as_ref()).map(|session| &session.hello);
+    let resources = capacity.resources.into_iter().map(|(name, resource)| {
+        let reserved = resources_reserved.get(&name).copied().unwrap_or(0);
+        (name, ResourceView { budget: resource.count, reserved })
+    });
+    let drained = core.survey().drained;
+    NodeView {
+        connected,
+        drained: drained.everywhere || drained.nodes.contains(&node),
+        cgroups: hello.is_some_and(|hello| hello.cgroups),
+        runner_pid: hello.map(|hello| hello.pid),
+        cpus_budget: capacity.cpus.count(),
+        cpus_reserved: reserved.cpus.count(),
+        memory_budget_bytes: capacity.memory.0,
+        memory_reserved_bytes: reserved.memory.0,
+        running,
+        peak,
+        resources: resources.collect(),
+        name: node,
+    }
+}

@@ -1,0 +1,152 @@
+//! Writing an export, a piece at a time while work goes on.
+
+use std::collections::{HashMap, hash_map};
+
+use super::{
+    call::{Answer, Call, JSON_LINES, Pieces, append_line, line},
+    views,
+};
+use crate::{
+    model::{Digest, Id, Now, Refusal, Selection},
+    protocol::export::{ExportedJob, ExportedTask, Line, VERSION},
+    scheduler::Standing,
+    store::{Blobs, Store, Stored},
+};
+
+/// A piece ends with the task that takes it past this size.
+const PIECE: usize = 256 << 10;
+
+pub async fn export(call: Call) -> Answer {
+    let ids = call.ask(|core, caller| {
+        let owner = (!caller.admin).then(|| caller.owner.clone());
+        Ok(core.survey().select(&Selection { owner, ..Selection::default() }).0)
+    });
+    let (ids, written) = (ids.await?, Written::default());
+    Ok(Export { call, ids, written, stage: Stage::Start }.respond(JSON_LINES))
+}
+
+struct Export {
+    call: Call,
+    /// The tasks still to be written.
+    ids: roaring::RoaringTreemap,
+    written: Written,
+    stage: Stage,
+}
+
+enum Stage {
+    Start,
+    Body,
+    Done,
+}
+
+#[derive(Default)]
+struct Written {
+    environments: HashMap<Digest, u64>,
+    job: Option<Id>,
+}
+
+impl Pieces for Export {
+    async fn next(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
+        Ok(Some(match std::mem::replace(&mut self.stage, Stage::Body) {
+            Stage::Start => line(&Line::DulyExport { version: VERSION }),
+            Stage::Body if !self.ids.is_empty() => self.tasks().await?,
+            Stage::Body => {
+                self.stage = Stage::Done;
+                self.schedules_and_end().await?
+            }
+            Stage::Done => return Ok(None),
+        }))
+    }
+}
+
+impl Export {
+    async fn tasks(&mut self) -> Result<Vec<u8>, Refusal> {
+        let chunk = Vec::from_iter(self.ids.iter().take(views::CHUNK).map(Id));
+        let mut reached = chunk.last().copied().unwrap_or_default();
+        let known = self
+            .call
+            .ask(|core, _| Ok((Vec::from_iter(chunk.into_iter().filter_map(|id| core.survey().task(id))), core.now)));
+        let ((standings, now), mut written) = (known.await?, std::mem::take(&mut self.written));
+        let piece = self.call.work(move |store| {
+            let (mut lines, mut blobs) = (Vec::new(), Blobs::new());
+            for standing in standings {
+                let Some(stored) = store.history(standing.id, Some(&mut blobs))? else { continue };
+                written.task(store, stored, &standing, now, &mut lines)?;
+                if lines.len() > PIECE {
+                    reached = standing.id;
+                    break;
+                }
+            }
+            Ok((lines, reached, written))
+        });
+        let lines;
+        (lines, reached, self.written) = piece.await?;
+        self.ids.remove_range(..=reached.0);
+        Ok(lines)
+    }
+
+    async fn schedules_and_end(&self) -> Result<Vec<u8>, Refusal> {
+        let schedules = self.call.ask(|core, caller| {
+            let all = core
+                .survey()
+                .schedules()
+                .map(|(schedule, firings)| (&schedule.submission.owner, &schedule.spec, firings.paused));
+            let own = all.filter(|(owner, ..)| caller.acts_for(owner));
+            Ok(Vec::from_iter(own.map(|(owner, spec, paused)| (owner.clone(), spec.clone(), paused))))
+        });
+        let schedules = schedules.await?.into_iter();
+        let lines =
+            schedules.map(|(owner, spec, paused)| Line::Schedule { owner, paused, job: Box::new((*spec).clone()) });
+        self.call.work(|_| Ok(lines.chain([Line::End {}]).flat_map(|each| line(&each)).collect())).await
+    }
+}
+
+impl Written {
+    /// Appends a task's line, after those of its job and its environment if it is the first to need them.
+    fn task(
+        &mut self,
+        store: &Store,
+        stored: Stored,
+        standing: &Standing,
+        now: Now,
+        lines: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        let Stored { mut task, progress, attempts } = stored;
+        // If it has moved on since the scheduler was asked, only the store agrees with its attempts.
+        let has_moved = |stored: &crate::model::Progress| stored.since > standing.progress.since;
+        let progress = progress.filter(has_moved).unwrap_or(standing.progress);
+        if let Some(id) = task.outline.job.filter(|job| self.job != Some(*job)) {
+            let Some(job) = store.job(id)? else { return Ok(()) };
+            append_line(&Line::Job(ExportedJob { id, name: job.name, key: job.key }), lines);
+            self.job = Some(id);
+        }
+        let environment = task.body.base_env.take().map(|variables| {
+            let number = self.environments.len() as u64 + 1;
+            match self.environments.entry(variables.0.digest()) {
+                hash_map::Entry::Occupied(known) => *known.get(),
+                hash_map::Entry::Vacant(new) => {
+                    append_line(&Line::Environment { number, variables }, lines);
+                    *new.insert(number)
+                }
+            }
+        });
+        let exported = ExportedTask {
+            id: standing.id,
+            job: task.outline.job,
+            owner: standing.owner.clone(),
+            submitted_at: task.outline.submitted.wall,
+            periodic: task.outline.periodic,
+            spec: task.spec(),
+            environment,
+            state: progress.state,
+            queue: progress.queue,
+            since: now.wall_of(progress.since),
+            delay: progress.delay,
+            failures: progress.failures,
+            late: progress.late,
+            attempts: attempts.into_iter().map(views::attempt).collect(),
+        };
+        append_line(&Line::Task(exported.into()), lines);
+        Ok(())
+    }
+}

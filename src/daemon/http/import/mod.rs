@@ -1,0 +1,151 @@
+//! Taking in an export. All of it is validated first, and what is here already is passed over.
+
+mod read;
+
+use std::{collections::HashMap, sync::Arc};
+
+use self::read::{Contents, Unit};
+use super::{
+    call::{Answer, Call, json},
+    submit, views,
+};
+use crate::{
+    daemon::service,
+    model::{Id, Refusal, Size, Submission, Target},
+    protocol::api::Imported,
+    scheduler::Accepted,
+    store::Store,
+};
+
+/// Larger than any other request, since it carries all that a daemon has.
+const LARGEST: Size = Size(4 << 30);
+
+pub async fn import(mut call: Call) -> Answer {
+    call.require_admin("import, since that makes tasks for any user")?;
+    let (bytes, now) = (call.bytes(LARGEST).await?, call.ask(|core, _| Ok(core.now)).await?);
+    submit::require_room(&call.app, bytes.len() / 2)?;
+    let contents = call.work(move |_| read::read(&bytes, now)).await?;
+    let mut importer = Importer { call: &call, ids: HashMap::new(), done: Imported::default() };
+    let result = importer.take_in(contents).await;
+    tokio::task::spawn_blocking(service::return_memory);
+    result.map(|()| json(&importer.done)).map_err(|refusal| {
+        let Imported { tasks, schedules, .. } = importer.done;
+        let sofar = format!("{tasks} tasks and {schedules} schedules were imported, and importing again adds the rest");
+        Refusal::new(refusal.code, format!("{refusal}. {sofar}"))
+    })
+}
+
+struct Importer<'a> {
+    call: &'a Call,
+    /// For each task in the file that has been dealt with, its id here.
+    ids: HashMap<Id, Id>,
+    done: Imported,
+}
+
+impl Importer<'_> {
+    async fn take_in(&mut self, Contents { units, schedules }: Contents) -> Result<(), Refusal> {
+        let units =
+            self.call.work(move |store| units.into_iter().map(|unit| Ok((is_here(store, &unit)?, unit))).collect());
+        let units: Vec<_> = units.await?;
+        let mut under_way = Vec::new();
+        for (is_here, Unit { mut submission, ids }) in units {
+            if is_here {
+                self.done.skipped += ids.len() as u64;
+                self.ids.extend(ids.iter().map(|id| (*id, *id)));
+                continue;
+            }
+            // Many go into one commit, but one that depends on others must learn their ids first.
+            let needs_ids = earlier(&submission).any(|id| !self.ids.contains_key(&id));
+            if needs_ids || under_way.len() == views::CHUNK {
+                self.settle(std::mem::take(&mut under_way)).await?;
+            }
+            self.renumber(&mut submission).await?;
+            let accepted = submit::accepted(
+                &self.call.app,
+                |scheduler, ticket, now| scheduler.submit(ticket, submission, now),
+                |_, it| it,
+            );
+            under_way.push((ids, accepted));
+        }
+        self.settle(under_way).await?;
+        let mut schedules = schedules.into_iter().peekable();
+        while schedules.peek().is_some() {
+            let chunk = Vec::from_iter(schedules.by_ref().take(views::CHUNK));
+            let added = self.call.ask(|core, _| {
+                let mut added = 0;
+                for (schedule, paused) in chunk {
+                    let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
+                    if core.survey().schedule(&owner, &name).is_err() {
+                        let named =
+                            |refusal: Refusal| Refusal::new(refusal.code, format!("in schedule {name:?}, {refusal}"));
+                        core.scheduler.put_schedule(schedule, core.now).map_err(named)?;
+                        core.scheduler.pause_schedule(&owner, &name, paused, core.now)?;
+                        added += 1;
+                    }
+                }
+                Ok(added)
+            });
+            self.done.schedules += added.await?;
+        }
+        Ok(())
+    }
+
+    async fn settle(
+        &mut self,
+        under_way: Vec<(Vec<Id>, impl Future<Output = Result<Accepted, Refusal>>)>,
+    ) -> Result<(), Refusal> {
+        let mut refused = None;
+        for (ids, accepted) in under_way {
+            match accepted.await {
+                Ok(Accepted { id, size, created }) => {
+                    *(if created { &mut self.done.tasks } else { &mut self.done.skipped }) += ids.len() as u64;
+                    for (old, new) in ids.into_iter().zip((id.0 + u64::from(size.is_some())..).map(Id)) {
+                        self.done.renumbered |= created && old != new;
+                        self.ids.insert(old, new);
+                    }
+                }
+                Err(refusal) => {
+                    _ = refused.get_or_insert(Refusal::new(refusal.code, format!("for task {}, {refusal}", ids[0])))
+                }
+            }
+        }
+        refused.map_or(Ok(()), Err)
+    }
+
+    /// Gives its dependencies their ids here, and drops those that have ended and been removed as too old meanwhile.
+    async fn renumber(&self, submission: &mut Submission) -> Result<(), Refusal> {
+        let mut here: HashMap<_, _> = earlier(submission).filter_map(|old| Some((old, *self.ids.get(&old)?))).collect();
+        if earlier(submission).next().is_none() {
+            return Ok(());
+        }
+        let kept = self.call.ask(|core, _| {
+            here.retain(|_, new| core.survey().owner(*new).is_some());
+            Ok(here)
+        });
+        let here = kept.await?;
+        for draft in Arc::make_mut(&mut submission.tasks) {
+            draft.after.retain_mut(|(target, _)| match target {
+                Target::Earlier(id) => here.get(id).inspect(|new| *id = **new).is_some(),
+                Target::Sibling(_) => true,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn earlier(submission: &Submission) -> impl Iterator<Item = Id> {
+    submission.tasks.iter().flat_map(|draft| &draft.after).filter_map(|(target, _)| match target {
+        Target::Earlier(id) => Some(*id),
+        Target::Sibling(_) => None,
+    })
+}
+
+/// Whether this is the daemon that it was exported from, and still has it.
+fn is_here(store: &Store, Unit { submission, .. }: &Unit) -> Result<bool, Refusal> {
+    let Some(import) = &submission.import else { return Ok(false) };
+    let found = match submission.job {
+        Some(_) => store.job(import.id)?.filter(|job| job.published).map(|job| (job.owner, job.submitted)),
+        None => store.task(import.id, None)?.map(|task| (task.outline.owner, task.outline.submitted)),
+    };
+    Ok(found.is_some_and(|(owner, submitted)| owner == submission.owner && submitted.wall == import.submitted.wall))
+}

@@ -1,0 +1,194 @@
+//! Reading a whole export into submissions and schedules, or saying which line is wrong.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{
+    daemon::http::call::BODY,
+    model::{
+        Attempt, AttemptId, Digest, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement, Progress,
+        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, TaskSpec, document,
+    },
+    protocol::{
+        api::AttemptView,
+        export::{ExportedJob, ExportedTask, Line, VERSION},
+    },
+};
+
+/// Above this, an id is no longer exact in every language that reads JSON.
+const HIGHEST_ID: Id = Id(1 << 52);
+
+/// A job or a single task.
+pub struct Unit {
+    /// Its `Target::Earlier`s are ids in the file.
+    pub submission: Submission,
+    pub ids: Vec<Id>,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub units: Vec<Unit>,
+    /// Each with whether it is paused.
+    pub schedules: Vec<(Schedule, bool)>,
+}
+
+#[derive(Default)]
+struct Reader {
+    contents: Contents,
+    environments: HashMap<u64, Env>,
+    job: Option<ExportedJob>,
+    /// The tasks of the unit that is being read, each with its line.
+    tasks: Vec<(usize, ExportedTask)>,
+    /// The tasks of the units before it.
+    earlier: HashSet<Id>,
+    last_id: Id,
+}
+
+pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
+    let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
+    let mut lines = document::lines(text).map(|(number, line)| (number, document::json(BODY, number, line)));
+    match lines.next() {
+        Some((_, Ok(Line::DulyExport { version: VERSION }))) => {}
+        Some((_, Ok(Line::DulyExport { version }))) => {
+            return Err(Refusal::invalid(format!(
+                "this export has version {version}, and this duly reads version {VERSION}"
+            )));
+        }
+        _ => return Err(Refusal::invalid("this is not what `duly export` writes; `duly submit` takes a job file")),
+    }
+    let mut reader = Reader::default();
+    while let Some((number, line)) = lines.next() {
+        match line.map_err(Refusal::invalid)? {
+            Line::End {} => {
+                reader.close_unit(now)?;
+                return lines
+                    .next()
+                    .map_or(Ok(reader.contents), |(number, _)| Err(fault(number, "this follows the end")));
+            }
+            line => reader.take(number, line, now)?,
+        }
+    }
+    Err(Refusal::invalid("the export has been cut short: its last line is not `end`"))
+}
+
+fn fault(line: usize, message: impl std::fmt::Display) -> Refusal {
+    Refusal::invalid(format!("{BODY}:{line}: {message}"))
+}
+
+impl Reader {
+    fn take(&mut self, number: usize, line: Line, now: Now) -> Result<(), Refusal> {
+        let mut follow = |id: Id| match std::mem::replace(&mut self.last_id, id) {
+            last if last < id && id <= HIGHEST_ID => Ok(()),
+            _ => Err(fault(number, format!("the id {id} is out of order, or too high"))),
+        };
+        match line {
+            Line::DulyExport { .. } | Line::End {} => return Err(fault(number, "a second export starts here")),
+            Line::Environment { number, variables } => _ = self.environments.insert(number, variables),
+            Line::Job(job) => {
+                follow(job.id)?;
+                self.close_unit(now)?;
+                self.job = Some(job);
+            }
+            Line::Task(mut task) => {
+                follow(task.id)?;
+                if task.job.is_none() {
+                    self.close_unit(now)?;
+                }
+                let is_foreign = self.tasks.first().is_some_and(|(_, first)| first.owner != task.owner);
+                if task.job != self.job.as_ref().map(|job| job.id) || is_foreign {
+                    return Err(fault(number, format!("task {} is not with its job", task.id)));
+                }
+                if let Some(environment) = task.environment {
+                    let unknown = || fault(number, format!("there is no environment {environment} before this"));
+                    task.spec.base_env = Some(self.environments.get(&environment).ok_or_else(unknown)?.clone());
+                }
+                self.tasks.push((number, *task));
+            }
+            Line::Schedule { owner, paused, job } => {
+                let schedule = Schedule::new(owner, job.into()).map_err(|refusal| fault(number, refusal))?;
+                self.contents.schedules.push((schedule, paused));
+            }
+        }
+        Ok(())
+    }
+
+    fn close_unit(&mut self, now: Now) -> Result<(), Refusal> {
+        let (job, (lines, mut tasks)): (_, (Vec<_>, Vec<_>)) = (self.job.take(), self.tasks.drain(..).unzip());
+        let Some(first) = tasks.first() else { return Ok(()) };
+        let (id, owner, periodic) = (job.as_ref().map_or(first.id, |job| job.id), first.owner.clone(), first.periodic);
+        let submitted = Now { wall: first.submitted_at, steady: now.steady_of(first.submitted_at) };
+        let ids: Vec<_> = tasks.iter().map(|task| task.id).collect();
+        let after: Vec<_> = tasks.iter_mut().map(|task| self.dependencies(&mut task.spec, &ids)).collect();
+        let history = Vec::from_iter(tasks.iter_mut().map(|task| history(task, now))).into();
+        let mut specs: Vec<_> = tasks.into_iter().map(|task| task.spec).collect();
+        let submission = match job {
+            Some(ExportedJob { name, key, .. }) => {
+                Submission::job(owner.clone(), JobSpec { name, key, tasks: specs, ..JobSpec::default() }, periodic)
+            }
+            None => Submission::task(owner.clone(), specs.remove(0), periodic),
+        };
+        let mut submission = (submission.and_then(|submission| submission.with_dependencies(after)))
+            .map_err(|refusal| fault(lines[refusal.task_index.unwrap_or(0)], refusal))?;
+        if submission.keys.is_empty() {
+            // By this a second import knows it, even if the first gave it another id.
+            submission.keys.push(Digest::of(&("imported", &owner, id, submitted.wall)));
+        }
+        submission.import = Some(Import { id, submitted, history });
+        self.earlier.extend(&ids);
+        self.contents.units.push(Unit { submission, ids });
+        Ok(())
+    }
+
+    /// Takes them out of the spec. One that is not in the file had been removed, and no longer counts.
+    fn dependencies(&self, spec: &mut TaskSpec, siblings: &[Id]) -> Vec<(Target, bool)> {
+        let target = |reference| match reference {
+            Reference::Id(id) if self.earlier.contains(&id) => Some(Target::Earlier(id)),
+            Reference::Id(id) => siblings.binary_search(&id).ok().map(|index| Target::Sibling(index as u32)),
+            Reference::Name(_) => None,
+        };
+        let lists = [(spec.after.take(), false), (spec.after_any.take(), true)].into_iter();
+        lists
+            .flat_map(|(list, any)| list.into_iter().flatten().filter_map(target).map(move |target| (target, any)))
+            .collect()
+    }
+}
+
+/// An attempt that was under way is not under way here, so it is lost, and repeated only if there are retries left.
+fn history(task: &mut ExportedTask, now: Now) -> (Progress, Vec<Attempt>) {
+    let mut progress = Progress {
+        state: task.state,
+        delay: task.delay,
+        attempts: task.attempts.iter().map(|attempt| attempt.number).max().unwrap_or(0),
+        failures: task.failures,
+        late: task.late,
+        ..Progress::new(now.steady_of(task.since), task.queue)
+    };
+    if task.state.is_active() {
+        let state = if task.failures < task.spec.retries.unwrap_or(0) { State::Waiting } else { State::Failed };
+        progress = Progress { state, since: now.steady, failures: task.failures.saturating_add(1), ..progress };
+    }
+    (progress, task.attempts.drain(..).map(|view| attempt(view, now)).collect())
+}
+
+fn attempt(view: AttemptView, now: Now) -> Attempt {
+    let span = |seconds: Option<f64>| Span::from_seconds(seconds.unwrap_or(0.0));
+    let end = End {
+        finished_at: view.finished_at.unwrap_or(now.wall),
+        outcome: view.outcome.unwrap_or(Outcome::Lost),
+        exit_code: view.exit_code,
+        signal: view.signal,
+        ran: span(view.run_seconds),
+        cpu: span(view.cpu_seconds),
+        peak_memory: Size(view.peak_memory_bytes.unwrap_or(0)),
+        leftovers: view.leftovers,
+        output: Size(view.output_bytes),
+        dropped: Size(view.dropped_bytes),
+        message: view.message,
+    };
+    Attempt {
+        id: AttemptId { task: Id::default(), number: view.number },
+        incarnation: Incarnation::default(),
+        placement: Placement { node: view.node, cpus: view.cpus, memory: Size::ZERO, items: Vec::new() },
+        started_at: view.started_at,
+        end: Some(end),
+    }
+}

@@ -1,0 +1,106 @@
+//! Schedules.
+
+use super::{
+    call::{Answer, Call, PAGE_BYTES, created_if, json},
+    submit::{self, Document},
+    views,
+};
+use crate::{
+    model::{Caller, Code, Firings, Owner, Refusal, Schedule},
+    protocol::api::{Done, ScheduleQuery, ScheduleView, Schedules},
+    scheduler::Survey,
+};
+
+pub async fn list(mut call: Call) -> Answer {
+    let ScheduleQuery { owner } = call.query()?;
+    call.reserve(PAGE_BYTES).await;
+    let schedules = call.ask(move |core, caller| {
+        let survey = core.survey();
+        let is_meant = |whose: &Owner| caller.acts_for(whose) && owner.as_ref().is_none_or(|owner| owner == whose);
+        let meant = survey.schedules().filter(|(schedule, _)| is_meant(&schedule.submission.owner));
+        Ok(meant.map(|schedule| view(&survey, schedule, caller)).collect())
+    });
+    let schedules = schedules.await?;
+    call.large_json(Schedules { schedules }).await
+}
+
+pub async fn create(mut call: Call) -> Answer {
+    let owner = whose(&call)?;
+    match submit::document(&mut call, owner).await? {
+        Document::Schedule(schedule) => put(call, *schedule).await,
+        Document::Job(_) => Err(Refusal::invalid("the job has no `schedule`; /v1/jobs takes a job to run once")),
+    }
+}
+
+pub async fn put(call: Call, schedule: Schedule) -> Answer {
+    let stored = call.ask(move |core, caller| {
+        let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
+        let created = core.scheduler.put_schedule(schedule, core.now)?;
+        Ok((created, look_up(&core.survey(), &owner, &name, caller)?))
+    });
+    let (created, view) = stored.await?;
+    Ok(created_if(created, json(&view)))
+}
+
+pub async fn show(mut call: Call) -> Answer {
+    let (owner, name) = (whose(&call)?, call.name().await?);
+    Ok(json(&call.ask(move |core, caller| look_up(&core.survey(), &owner, &name, caller)).await?))
+}
+
+pub async fn pause(mut call: Call, paused: bool) -> Answer {
+    let (owner, name) = (whose(&call)?, call.name().await?);
+    let view = call.ask(move |core, caller| {
+        core.scheduler.pause_schedule(&owner, &name, paused, core.now)?;
+        look_up(&core.survey(), &owner, &name, caller)
+    });
+    Ok(json(&view.await?))
+}
+
+pub async fn run(mut call: Call) -> Answer {
+    let (owner, name) = (whose(&call)?, call.name().await?);
+    submit::require_room(&call.app, 0)?;
+    let accepted = submit::accepted(
+        &call.app,
+        move |scheduler, ticket, now| scheduler.run_schedule(ticket, &owner, &name, now),
+        |_, job| job,
+    );
+    submit::job_accepted(call, accepted.await?).await
+}
+
+pub async fn remove(mut call: Call) -> Answer {
+    let (owner, name) = (whose(&call)?, call.name().await?);
+    call.ask(move |core, _| core.scheduler.remove_schedule(&owner, &name)).await?;
+    Ok(json(&Done {}))
+}
+
+fn whose(call: &Call) -> Result<Owner, Refusal> {
+    match call.query::<ScheduleQuery>()?.owner {
+        None => Ok(call.caller().owner.clone()),
+        Some(owner) if call.caller().acts_for(&owner) => Ok(owner),
+        Some(owner) => {
+            Err(Refusal::new(Code::Forbidden, format!("only {owner} and root can use the schedules of {owner}")))
+        }
+    }
+}
+
+fn look_up(survey: &Survey, owner: &Owner, name: &str, caller: &Caller) -> Result<ScheduleView, Refusal> {
+    Ok(view(survey, survey.schedule(owner, name)?, caller))
+}
+
+fn view(survey: &Survey, (schedule, firings): (&Schedule, &Firings), caller: &Caller) -> ScheduleView {
+    let Schedule { name, overlap, catch_up, submission, spec, .. } = schedule;
+    ScheduleView {
+        name: name.clone(),
+        owner: submission.owner.clone(),
+        schedule: spec.schedule.clone().unwrap_or_default(),
+        timezone: spec.timezone.clone(),
+        overlap: *overlap,
+        catch_up: *catch_up,
+        paused: firings.paused,
+        pending: firings.pending,
+        next: firings.next,
+        runs: firings.runs.iter().rev().filter_map(|id| survey.job(*id)).map(|job| views::job(job, caller)).collect(),
+        command: submission.tasks.first().map(|task| task.body.command.clone()),
+        tasks: submission.tasks.len(),
+    }
+}

@@ -1,0 +1,134 @@
+//! Taking connections: the API's on the Unix socket, and Prometheus's on a TCP address.
+
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    response::{IntoResponse, Response},
+};
+use hyper::{
+    Request, StatusCode,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use tokio::{
+    net::{TcpListener, UnixListener, UnixStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::JoinHandle,
+    time::timeout,
+};
+
+use super::{App, control, peers::Peers, routes};
+use crate::model::{Code, Refusal};
+
+/// For the store, the runner and the daemon's own needs.
+const SPARE_DESCRIPTORS: u64 = 24;
+const MOST_CONNECTIONS: u64 = 16_384;
+const SCRAPES_AT_ONCE: usize = 8;
+const SCRAPE_TIME: Duration = Duration::from_secs(5);
+/// For a client with too many connections to send the request that is refused.
+const REFUSAL_TIME: Duration = Duration::from_millis(200);
+
+pub async fn serve(listener: UnixListener, app: Arc<App>, descriptors: u64) {
+    // A connection that reads a log takes a second descriptor.
+    let most = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, MOST_CONNECTIONS) as usize;
+    let (room, peers) = (Arc::new(Semaphore::new(most)), Arc::new(Peers::new(app.user.clone(), most)));
+    let router = routes::router(app);
+    loop {
+        let (stream, permit) = accept(&room, || listener.accept()).await;
+        let (peers, router) = (peers.clone(), router.clone());
+        tokio::spawn(async move { (converse(stream, &peers, router).await, permit).0 });
+    }
+}
+
+async fn accept<S, A, F>(room: &Arc<Semaphore>, accept: impl Fn() -> F) -> (S, OwnedSemaphorePermit)
+where
+    F: Future<Output = io::Result<(S, A)>>,
+{
+    let permit = room.clone().acquire_owned().await.expect("it is never closed");
+    loop {
+        match accept().await {
+            Ok((stream, _)) => return (stream, permit),
+            Err(error) => log::warn!("cannot take a connection: {error}"),
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn converse(stream: UnixStream, peers: &Peers, router: Router) -> Option<()> {
+    let peer = peers.get(stream.peer_cred().ok()?.uid().into()).await?;
+    let Ok(_permit) = peer.connections.clone().try_acquire_owned() else {
+        let (owner, limit) = (&peer.caller.owner, peer.connection_limit);
+        let refusal = Refusal::new(Code::TooMany, format!("{owner} is at the limit of {limit} connections at once"));
+        return answer_once(stream, REFUSAL_TIME, |_| std::future::ready(refusal.clone().into_response())).await;
+    };
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        router.call(request)
+    });
+    http1::Builder::new()
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await
+        .ok()
+}
+
+async fn answer_once<F: Future<Output = Response>>(
+    stream: impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin,
+    limit: Duration,
+    answer: impl Fn(Request<Incoming>) -> F,
+) -> Option<()> {
+    let service = service_fn(|request| futures_util::FutureExt::map(answer(request), Ok::<_, Infallible>));
+    let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+    timeout(limit, connection).await.ok()?.ok()
+}
+
+/// The TCP address, if there is one. It serves `/metrics` and nothing else, since it cannot tell who is asking.
+pub struct Scrapes {
+    app: Arc<App>,
+    serving: Option<(SocketAddr, JoinHandle<()>)>,
+}
+
+impl Scrapes {
+    pub fn new(app: Arc<App>) -> Self {
+        Self { app, serving: None }
+    }
+
+    /// If the new address cannot be had, the old one stays.
+    pub async fn listen(&mut self, address: Option<SocketAddr>) -> anyhow::Result<()> {
+        if address == self.serving.as_ref().map(|(address, _)| *address) {
+            return Ok(());
+        }
+        let mut serving = None;
+        if let Some(address) = address {
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.with_context(|| format!("cannot listen on {address}, the `metrics` address"))?;
+            log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+            serving = Some((address, tokio::spawn(serve_scrapes(listener, self.app.clone()))));
+        }
+        std::mem::replace(&mut self.serving, serving).inspect(|(_, old)| old.abort());
+        Ok(())
+    }
+}
+
+async fn serve_scrapes(listener: TcpListener, app: Arc<App>) {
+    let room = Arc::new(Semaphore::new(SCRAPES_AT_ONCE));
+    loop {
+        let ((stream, permit), app) = (accept(&room, || listener.accept()).await, app.clone());
+        let answer = move |request: Request<Incoming>| {
+            let app = app.clone();
+            async move {
+                match request.uri().path() {
+                    "/metrics" => control::scrape(app).await.into_response(),
+                    _ => (StatusCode::NOT_FOUND, "only /metrics is served here\n").into_response(),
+                }
+            }
+        };
+        tokio::spawn(async move { (answer_once(stream, SCRAPE_TIME, answer).await, permit).0 });
+    }
+}

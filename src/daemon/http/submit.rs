@@ -1,0 +1,140 @@
+//! Submitting tasks and jobs.
+
+use std::sync::Arc;
+
+use super::{
+    App,
+    call::{self, Answer, BODY, Call, created_if, json},
+    schedules, views,
+};
+use crate::{
+    daemon::{
+        core::{Core, Pending},
+        service,
+    },
+    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, document::JobFile},
+    protocol::api::{SubmitQuery, Submitted},
+    scheduler::{Accepted, Scheduler, Ticket},
+};
+
+/// A job with more tasks than this is neither listed nor taken apart on the loop's thread.
+const FEW: usize = 4096;
+
+pub async fn task(mut call: Call) -> Answer {
+    let (SubmitQuery { replace }, app, caller) = (call.query()?, call.app.clone(), call.caller().clone());
+    let owner = caller.owner.clone();
+    let submission = call.digest(move |bytes| {
+        require_room(&app, bytes.len())?;
+        Submission::task(owner, call::parse(bytes)?, false)
+    });
+    let submission = Submission { replace, ..submission.await? };
+    // A new task is shown as it went to the store, since reading it back would wait for the writer.
+    let show = move |core: &Core, accepted: Accepted| {
+        let new = core.outbox.gathered_task(accepted.id).filter(|_| accepted.created);
+        let view = new.zip(core.survey().task(accepted.id)).map(|(task, standing)| {
+            let mut task = task.clone();
+            (task.body.env, task.body.base_env, task.body.stdin) = (None, None, None);
+            views::task(task, Vec::new(), standing, None, &caller)
+        });
+        (accepted, view)
+    };
+    match accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await? {
+        (_, Some(view)) => Ok(created_if(true, json(&view))),
+        (Accepted { id, .. }, None) => match views::tasks(&call, &[id], views::Detail::Listed).await?.0.pop() {
+            Some(view) => call.large_json(view).await,
+            None => Err(Refusal::new(
+                Code::Conflict,
+                format!("the key stands for {id}, which has been removed; a key is good for a day, so use another"),
+            )),
+        },
+    }
+}
+
+pub enum Document {
+    Job(Submission),
+    Schedule(Box<Schedule>),
+}
+
+/// The job in the body, validated.
+pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal> {
+    let app = call.app.clone();
+    read_job(call, move |spec, size| {
+        require_room(&app, size)?;
+        match spec.schedule {
+            Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
+            None => Submission::job(owner, spec, false).map(Document::Job),
+        }
+    })
+    .await
+}
+
+/// Makes something of the job in the body and its size in bytes. In a job file, a refusal is given its line.
+pub async fn read_job<T: Send + 'static>(
+    call: &mut Call,
+    make: impl FnOnce(JobSpec, usize) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    let is_file = call.has_toml();
+    call.digest(move |bytes| {
+        if !is_file {
+            return make(call::parse(bytes)?, bytes.len());
+        }
+        let file = JobFile::new(BODY, bytes).map_err(Refusal::invalid)?;
+        make(file.job().map_err(Refusal::invalid)?, bytes.len()).map_err(|refusal| file.locate(refusal))
+    })
+    .await
+}
+
+pub async fn job(mut call: Call) -> Answer {
+    let (SubmitQuery { replace }, owner) = (call.query()?, call.caller().owner.clone());
+    let submission = match document(&mut call, owner).await? {
+        Document::Job(submission) => Submission { replace, ..submission },
+        Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
+    };
+    let drafts = submission.tasks.clone();
+    let submit = |scheduler: &mut Scheduler, ticket, now| scheduler.submit(ticket, submission, now);
+    let accepted = accepted(&call.app, submit, |_, accepted| accepted).await;
+    if drafts.len() > FEW {
+        tokio::task::spawn_blocking(|| {
+            drop(drafts);
+            service::return_memory();
+        });
+    }
+    job_accepted(call, accepted?).await
+}
+
+pub async fn job_accepted(call: Call, Accepted { id, size, created }: Accepted) -> Answer {
+    let tasks: Vec<_> = (1..=u64::from(size.unwrap_or(0))).map(|place| Id(id.0 + place)).collect();
+    let (is_few, answer) = (tasks.len() <= FEW, Submitted::Job { id, tasks });
+    Ok(created_if(created, if is_few { json(&answer) } else { call.large_json(answer).await? }))
+}
+
+/// Makes a request that the scheduler answers with `Accepted`, at which moment `describe` can look around.
+pub fn accepted<T, R, D>(
+    app: &Arc<App>,
+    request: R,
+    describe: D,
+) -> impl Future<Output = Result<T, Refusal>> + use<T, R, D>
+where
+    T: Send + 'static,
+    R: FnOnce(&mut Scheduler, Ticket, Now) + Send + 'static,
+    D: FnOnce(&Core, Accepted) -> T + Send + 'static,
+{
+    app.mailbox.request(|core: &mut Core, reply| {
+        let answer = |core: &mut Core, accepted: Result<_, _>| {
+            let answer = accepted.map(|accepted| describe(core, accepted));
+            core.answer(reply, answer);
+        };
+        core.with_ticket(Pending::Submission(Box::new(answer)), request);
+    })
+}
+
+pub fn require_room(app: &App, request: usize) -> Result<(), Refusal> {
+    if app.store.has_room_for(Size(request as u64)) {
+        return Ok(());
+    }
+    let (folder, free) = (app.store.folder().display(), app.store.free_space());
+    let message = format!(
+        "the disk of {folder} is too full to take this, with {free} free; free some space, or `duly rm` old tasks and their logs"
+    );
+    Err(Refusal::new(Code::DiskFull, message))
+}

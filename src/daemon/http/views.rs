@@ -1,0 +1,145 @@
+//! From what the scheduler and the store know to what a caller is shown.
+
+use super::call::{Call, PAGE_BYTES};
+use crate::{
+    model::{Attempt, Caller, Code, Id, Reason, Refusal, Span, Task, TaskSpec},
+    protocol::api::{AttemptView, JobView, TaskView},
+    scheduler::{JobStanding, Standing, Survey},
+    store::{Blobs, Stored},
+};
+
+/// How many tasks the loop is asked about at a time.
+pub const CHUNK: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Listed,
+    /// With an expected start.
+    Shown,
+    /// With its variables and input too.
+    Everything,
+}
+
+/// Where a task stands, or why the id names none.
+pub fn standing(survey: &Survey, id: Id) -> Result<Standing, Refusal> {
+    survey.task(id).ok_or_else(|| match survey.job(id) {
+        Some(_) => Refusal::new(Code::IsJob, format!("{id} is a job; /v1/jobs/{id} shows it")),
+        None => Refusal::no_such(id),
+    })
+}
+
+/// Views of the tasks that are still there, and how many of `ids` they account for: fewer than all, if that would
+/// make too large an answer.
+pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskView>, usize), Refusal> {
+    let (mut views, mut room) = (Vec::new(), PAGE_BYTES);
+    for (before, chunk) in (0..).step_by(CHUNK).zip(ids.chunks(CHUNK).map(Vec::from)) {
+        let known = call.ask(move |core, caller| {
+            let survey = core.survey();
+            let reason = |standing: &Standing| {
+                caller.acts_for(&standing.owner).then(|| survey.explain(standing.id, detail != Detail::Listed))?
+            };
+            Ok(Vec::from_iter(
+                chunk.into_iter().map(|id| survey.task(id).map(|standing| (reason(&standing), standing))),
+            ))
+        });
+        let (known, caller) = (known.await?, call.caller().clone());
+        let read = call.work(move |store| {
+            for (index, known) in (before..).zip(known) {
+                let Some((reason, standing)) = known else { continue };
+                if room == 0 {
+                    return Ok((views, room, Some(index)));
+                }
+                let blobs = (detail == Detail::Everything).then(Blobs::new);
+                if let Some(Stored { task, attempts, .. }) = store.history(standing.id, { blobs }.as_mut())? {
+                    room = room.saturating_sub(weight(&task, &attempts));
+                    views.push(self::task(task, attempts, standing, reason, &caller));
+                }
+            }
+            Ok((views, room, None))
+        });
+        let stopped_at;
+        (views, room, stopped_at) = read.await?;
+        if let Some(index) = stopped_at {
+            return Ok((views, index));
+        }
+    }
+    Ok((views, ids.len()))
+}
+
+/// Roughly its bytes as JSON.
+pub fn weight(Task { outline, body }: &Task, attempts: &[Attempt]) -> usize {
+    let words = body.command.words().iter().chain(&body.cwd).map(|word| word.0.len() + 3);
+    let texts = body.name.iter().chain(&body.notify).chain(&outline.terms.locks).map(String::len);
+    words.chain(texts).sum::<usize>() + 8 * outline.after.len() + 400 * (1 + attempts.len())
+}
+
+pub fn task(
+    task: Task,
+    attempts: Vec<Attempt>,
+    standing: Standing,
+    reason: Option<Reason>,
+    caller: &Caller,
+) -> TaskView {
+    let Standing { id, owner, progress, start_by } = standing;
+    let (job, submitted_at, is_theirs) = (task.outline.job, task.outline.submitted.wall, caller.acts_for(&owner));
+    let mut spec = task.spec();
+    if !is_theirs {
+        spec = TaskSpec { cpus: spec.cpus, memory: spec.memory, within: spec.within, ..TaskSpec::default() };
+    }
+    // The store was read after the scheduler was asked, and may know more than fits its answer.
+    let attempts = attempts.into_iter().filter(|attempt| attempt.id.number <= progress.attempts).map(|mut past| {
+        past.end.take_if(|_| progress.state.is_active() && past.id.number == progress.attempts);
+        let view = attempt(past);
+        AttemptView { message: view.message.filter(|_| is_theirs), ..view }
+    });
+    TaskView {
+        id,
+        job,
+        name: spec.name.take(),
+        owner,
+        state: progress.state,
+        queue: progress.queue,
+        command: spec.command.take(),
+        late: progress.late,
+        submitted_at,
+        start_by,
+        attempts: attempts.collect(),
+        reason,
+        spec,
+    }
+}
+
+pub fn attempt(Attempt { id, placement, started_at, end, .. }: Attempt) -> AttemptView {
+    let seconds = |span: Span| span.as_seconds();
+    let ended = end.as_ref();
+    AttemptView {
+        number: id.number,
+        node: placement.node,
+        cpus: placement.cpus,
+        started_at,
+        finished_at: ended.map(|end| end.finished_at),
+        outcome: ended.map(|end| end.outcome),
+        exit_code: ended.and_then(|end| end.exit_code),
+        signal: ended.and_then(|end| end.signal),
+        cpu_seconds: ended.map(|end| seconds(end.cpu)),
+        peak_memory_bytes: ended.map(|end| end.peak_memory.0),
+        run_seconds: ended.map(|end| seconds(end.ran)),
+        leftovers: ended.map_or(0, |end| end.leftovers),
+        output_bytes: ended.map_or(0, |end| end.output.0),
+        dropped_bytes: ended.map_or(0, |end| end.dropped.0),
+        message: end.and_then(|end| end.message),
+    }
+}
+
+pub fn job(JobStanding { job, counts, ended }: JobStanding, caller: &Caller) -> JobView {
+    JobView {
+        id: job.id,
+        name: job.name.filter(|_| caller.acts_for(&job.owner)),
+        owner: job.owner,
+        periodic: job.periodic,
+        state: counts.summary(),
+        submitted_at: job.submitted.wall,
+        finished_at: ended,
+        tasks: counts,
+    }
+}

@@ -1,0 +1,89 @@
+//! Being a process that others manage: the only one on its state, with a socket, a log and word to systemd.
+
+use std::{
+    env,
+    io::{self, Read, Write},
+    os::unix::net::UnixListener,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use listenfd::ListenFd;
+use log::Level;
+use sd_notify::NotifyState;
+
+use crate::{protocol::paths, store::Lock};
+
+pub fn start_logging() {
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("DULY_LOG", "duly=info"));
+    let in_journal = env::var_os("JOURNAL_STREAM").is_some();
+    logger.format(move |out, record| match record.level() {
+        // The journal has the time already, and reads the priority from this prefix.
+        Level::Error if in_journal => writeln!(out, "<3>{}", record.args()),
+        Level::Warn if in_journal => writeln!(out, "<4>{}", record.args()),
+        _ if in_journal => writeln!(out, "<6>{}", record.args()),
+        level => writeln!(out, "{} {level:5} {}", out.timestamp_seconds(), record.args()),
+    });
+    logger.init();
+}
+
+/// Waits for a daemon that is starting or stopping to finish doing so, and gives way to one that answers.
+pub fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    let began = Instant::now();
+    loop {
+        if let Some(lock) = Lock::take(folder).with_context(|| format!("cannot use {}", folder.display()))? {
+            return Ok(lock);
+        }
+        if answers(socket).unwrap_or(false) {
+            bail!("a daemon is already running at {}; `duly stop` ends it", socket.display());
+        }
+        if began.elapsed() > PATIENCE {
+            bail!("another daemon is using {}; stop it, or give this one another --state", folder.display());
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process that has been killed still takes connections for a moment, so it takes a question to tell.
+fn answers(socket: &Path) -> io::Result<bool> {
+    let mut stream = paths::connect(socket)?;
+    stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+    stream.write_all(b"GET /v1/status HTTP/1.1\r\nHost: duly\r\n\r\n")?;
+    let mut start = [0; 12];
+    stream.read_exact(&mut start)?;
+    Ok(start.ends_with(b"200"))
+}
+
+/// The socket that systemd has passed, if any. This changes the environment, so it comes before any thread.
+pub fn inherited_socket() -> Result<Option<UnixListener>> {
+    ListenFd::from_env().take_unix_listener(0).context("cannot use the socket from systemd")
+}
+
+/// The system's socket is open to the daemon's group, and any other to its user alone.
+pub fn listen(socket: &Path) -> Result<UnixListener> {
+    let mode = if socket == Path::new(paths::SYSTEM_SOCKET) { 0o660 } else { 0o600 };
+    paths::listen(socket, mode).with_context(|| format!("cannot listen on {}", socket.display()))
+}
+
+pub fn is_supervised() -> bool {
+    env::var_os("NOTIFY_SOCKET").is_some()
+}
+
+/// Does nothing outside systemd.
+pub fn report(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::warn!("cannot reach systemd: {error}");
+    }
+}
+
+/// Gives the system back the memory that a large piece of work has freed.
+pub fn return_memory() {
+    // SAFETY: it takes no pointers, and locks the allocator itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

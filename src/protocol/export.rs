@@ -1,0 +1,68 @@
+//! What `GET /v1/export` writes and `POST /v1/import` reads: JSON Lines that do not depend on the store's format.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::AttemptView;
+use crate::model::{Env, Id, JobSpec, Owner, Queue, Span, State, TaskSpec, Wall};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[schemars(rename = "ExportLine")]
+pub enum Line {
+    /// The first line.
+    DulyExport {
+        version: u32,
+    },
+    /// A base environment, which tasks after it name by its number.
+    Environment {
+        number: u64,
+        variables: Env,
+    },
+    /// Its tasks come next.
+    Job(ExportedJob),
+    /// In the order of their ids.
+    Task(Box<ExportedTask>),
+    Schedule {
+        owner: Owner,
+        paused: bool,
+        job: Box<JobSpec>,
+    },
+    /// The last line, without which the file was cut short.
+    End {},
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExportedJob {
+    pub id: Id,
+    pub name: Option<String>,
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExportedTask {
+    pub id: Id,
+    pub job: Option<Id>,
+    pub owner: Owner,
+    pub submitted_at: Wall,
+    /// A schedule submitted it.
+    pub periodic: bool,
+    /// Dependencies are ids.
+    pub spec: TaskSpec,
+    /// The number of its base environment.
+    pub environment: Option<u64>,
+    pub state: State,
+    pub queue: Queue,
+    /// When it entered that state or, while it is waiting, the earliest that it may be queued.
+    pub since: Wall,
+    /// The tolerance that it had used up by then.
+    pub delay: Span,
+    /// Failed attempts since it was submitted or retried by hand.
+    pub failures: u32,
+    pub late: bool,
+    pub attempts: Vec<AttemptView>,
+}
