@@ -1,3 +1,4 @@
 //! Tests with real processes and sockets.
 
+mod cli;
 mod runner;

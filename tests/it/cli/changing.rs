@@ -1,0 +1,54 @@
+//! `cancel`, `retry`, `hold`, `release`, `edit`, `rm`, `drain`, `resume`, `export` and `import`.
+
+use super::shell::{Shell, check};
+
+#[test]
+fn changes_take_ids_a_job_or_a_filter() {
+    check(
+        r"$ duly drain; printf 'a\nb\nzebra\n' | duly add --each -- echo
+          Nothing new starts until `duly resume`; 0 tasks still running.
+          1
+          $ duly hold 1; duly release 2 3; duly cancel --search zebra; duly why 1 | head -1
+          3 tasks held.
+          2 tasks released.
+          1 task cancelled.
+          Job 1: 2 queued, 1 cancelled.
+          $ duly edit --state queued --within 1m; duly edit 3 -c 'echo edited'; duly retry --job 1; duly resume
+          2 tasks changed.
+          1 task changed.
+          1 task to be retried.
+          Tasks start again.
+          $ duly logs -f --stdout 1
+          a
+          edited
+          zebra
+          $ duly wait 1; duly rm --all; duly ls
+          3 tasks removed.
+          No tasks.…",
+    );
+}
+
+#[test]
+fn cancel_ends_every_process_of_a_task() {
+    check(
+        "$ duly add -c 'setsid sleep 999 & echo $! > pids; sleep 999 & echo $! >> pids; touch started; wait'; gate started
+         1
+         $ duly cancel 1; await is 1 cancelled; for pid in $(cat pids); do await gone $pid; done
+         1 task cancelled.",
+    );
+}
+
+#[test]
+fn a_backup_carries_tasks_and_schedules_to_another_daemon() {
+    let (old, new) = (Shell::new(), Shell::new());
+    old.run("duly add --wait -n done -- true; duly add --at 1h -n later -- true; duly schedule add tidy @yearly true");
+    new.write("backup.jsonl", old.run("duly export"));
+    new.check(
+        "$ duly import backup.jsonl; duly import < backup.jsonl
+         Imported 2 tasks and 1 schedule.
+         Imported 0 tasks…
+         Skipped 2 tasks from an earlier import.
+         $ duly ls; duly schedule ls
+         …2 …waiting…later…1 succeeded…done…tidy…",
+    );
+}

@@ -1,0 +1,11 @@
+//! The command line, used from a shell in an empty home folder, with a daemon that it starts on demand.
+
+mod adding;
+mod changing;
+mod graphs;
+mod looking;
+mod manual;
+mod running;
+mod scheduling;
+mod shell;
+mod starting;

@@ -1,0 +1,62 @@
+//! `schedule`.
+
+use super::shell::{Shell, check};
+
+#[test]
+fn a_schedule_fires_with_only_the_lasting_part_of_the_environment() {
+    check(
+        r#"$ SECRET=1 LC_TIME=C duly schedule add 'a/b c' '* * * * * *' -c 'echo "[$SECRET][$LC_TIME]" > new; mv new fired; command -v gate'
+           Schedule "a/b c" fires next at …`duly install`…
+           $ gate fired; cat fired; duly wait 1
+           [][C]
+           $ duly schedule pause 'a/b c'; duly schedule ls; duly schedule resume 'a/b c'; duly schedule rm 'a/b c'; duly schedule ls
+           Paused "a/b c".
+           NAME…a/b c * * * * * * paused…
+           Resumed "a/b c".
+           Removed "a/b c".
+           No schedules.…
+           $ duly schedule rm absent || duly schedule add bad '0 25 * * *' true || echo $?
+           duly: …absent…
+           duly: …has "25" for the hour…
+           1"#,
+    );
+}
+
+#[test]
+fn next_needs_no_daemon() {
+    check(
+        "$ duly schedule next '0 17 * * 1-6' --from 2027-01-02T00:00:00Z --count 2; test ! -e .local
+         2027-01-02T17:00:00+00:00
+         2027-01-04T17:00:00+00:00",
+    );
+}
+
+#[test]
+fn a_crontab_is_imported_once_and_runs_as_under_cron() {
+    let shell = Shell::new();
+    shell.write(
+        "old",
+        "GREETING=hi\r\nHOME=/\r\n@reboot start\r\n@yearly echo $GREETING $PWD $PATH [$OUTER] $(cat)%one%two",
+    );
+    shell.check(
+        r"$ duly schedule import --dry-run old > /dev/null 2>&1; duly schedule ls
+          No schedules.…
+          $ OUTER=1 duly schedule import old; echo $?
+          …4 new echo-…Runs do not overlap…old:3: not taken: …@reboot…Added 1 schedule.…crontab -e…
+          1
+          $ duly schedule import < old; duly schedule ls | wc -l
+          …4 exists echo-…Added 0 schedules.…
+          2
+          $ duly logs --stdout $(duly schedule run --wait $(duly schedule ls | tail -1 | cut -d' ' -f1))
+          hi / /usr/bin:/bin [] one two",
+    );
+}
+
+#[test]
+fn a_system_crontab_names_the_owner() {
+    check(
+        r#"$ printf '@yearly %s true\n@yearly no-such-user true\n' "$(id -un 2> /dev/null || true)" > old; duly schedule import --system old; echo $?
+           …1 new true-…old:2: not taken: …Added 1 schedule.…
+           1"#,
+    );
+}
