@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use nix::unistd::{User, geteuid};
 
 use super::{
     client::{Client, Request},
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{
-        Refusal,
+        Owner, Refusal,
         crontab::{Crontab, Entry},
         printable,
     },
@@ -53,7 +54,10 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
     let in_etc = file.starts_with("/etc/cron.d") || file == Path::new("/etc/crontab");
     ensure!(system || !in_etc, "the lines of {name} name a user; pass --system");
     let Crontab { entries, mut refused } = Crontab::parse(&input::read(&file)?, system);
-    ensure!(!entries.is_empty() || !refused.is_empty(), "{name} has no line that runs a command");
+    if entries.is_empty() && refused.is_empty() {
+        note!("No line of {name} runs a command.");
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let Status { user: caller, .. } = client.fetch(&Request::get("/v1/status"))?;
     let Schedules { schedules } = client.fetch(&Request::get("/v1/schedules"))?;
@@ -61,7 +65,11 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
     let mut table = Table::new(&["LINE", "", "NAME", "OWNER", "SCHEDULE", "COMMAND"]);
     let (mut taken, mut added) = (Vec::new(), 0);
     for entry in entries {
-        let owner = entry.user.as_deref().map(Into::into);
+        let owner = entry.user.as_deref().map(Owner::from);
+        if let Some(fault) = owner.as_ref().and_then(|owner| cannot_act_for(&caller, owner)) {
+            refused.push((entry.line, fault));
+            continue;
+        }
         let is_new = !existing.contains(&(owner.as_ref().unwrap_or(&caller), entry.job.name.as_ref()));
         let request = Request::post("/v1/schedules").query(&ScheduleQuery { owner }).json(&entry.job);
         if !dry_run && let Err(error) = client.call(&request) {
@@ -96,6 +104,17 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
         schedule::warn_unless_lasting(client)?;
     }
     Ok(if refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Such a schedule would fail at every firing.
+fn cannot_act_for(caller: &Owner, owner: &Owner) -> Option<String> {
+    if owner == caller {
+        None
+    } else if matches!(User::from_name(owner.as_str()), Ok(None)) {
+        Some(format!("there is no user {:?} on this machine", owner.as_str()))
+    } else {
+        (!geteuid().is_root()).then(|| format!("it runs as {owner}, so root must import it"))
+    }
 }
 
 fn differences(entries: &[Entry]) -> Vec<&'static str> {

@@ -17,7 +17,7 @@ use super::{
     why,
 };
 use crate::{
-    model::{Counts, Id, Span, State, Wall},
+    model::{Counts, Id, Span, State, Wall, printable},
     protocol::api::{ListQuery, TaskPage, TaskQuery, TaskView, Wait, Waited},
 };
 
@@ -103,7 +103,7 @@ fn conclude(client: &Client, ids: &[Id], Waited { finished, tasks }: Waited) -> 
     let failures = failures(client, ids, &tasks)?;
     for task in &failures {
         let explanation = why::explain(task, Wall::now());
-        let title = console::strip_ansi_codes(&describe::title(task)).into_owned();
+        let title = task.name.as_deref().map_or_else(|| describe::title(task), |name| printable(name).into());
         let cause = explanation.lines().next().unwrap_or_default();
         note!("Task {} ({}): {cause}", task.id, console::truncate_str(&title, 40, "…"));
     }

@@ -140,16 +140,16 @@ impl Reader {
 /// A guess at the program that a script is about, which is often behind a test for it or a change of folder.
 fn program(script: &str) -> &str {
     const PRELUDES: [&str; 7] = ["test", "command", "if", "fi", "cd", "nice", "flock"];
-    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    fn file_name(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or(path)
+    }
+    let is_plain = |word: &&str| file_name(word).chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     let first_word = |command| str::split(command, BLANKS).find(|word| !word.is_empty() && !word.contains('='));
     let commands =
         script.split(['&', '|', ';', '%', '{', '(']).map(|command| command.trim().trim_start_matches("then "));
     let program = commands.filter_map(first_word).filter(is_plain).find(|word| !PRELUDES.contains(word));
     let program = program.or_else(|| script.split(BLANKS).filter(is_plain).find(|word| word.contains('/')));
-    program
-        .and_then(|path| path.rsplit('/').next())
-        .filter(|name| name.starts_with(char::is_alphabetic))
-        .unwrap_or("cron")
+    program.map(file_name).filter(|name| name.starts_with(char::is_alphabetic)).unwrap_or("cron")
 }
 
 /// `name = value`, where either may be in quotes. Nothing is expanded, and `#` starts no comment.
