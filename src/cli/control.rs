@@ -7,11 +7,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     address::is_absent,
-    client::{Client, Lost, Request},
+    client::{Client, Lost, Request, code},
     output::{Format, count, note},
 };
 use crate::{
-    model::State,
+    model::{Code, State},
     protocol::api::{NodeQuery, Status},
 };
 
@@ -48,7 +48,13 @@ pub fn stop(client: &Client) -> Result<()> {
         note!("No daemon is running.");
         return Ok(());
     }
-    let status: Status = client.fetch(&Request::get("/v1/status"))?;
+    let status: Status = match client.fetch(&Request::get("/v1/status")) {
+        // A node whose cluster has no leader has no status either.
+        Err(error) if code(&error) == Some(Code::Unavailable) => {
+            return client.call(&Request::post("/v1/stop")).map(drop);
+        }
+        status => status?,
+    };
     let process = watch(status.pid).with_context(|| format!("cannot watch the daemon's process {}", status.pid))?;
     if let Err(error) = client.call(&Request::post("/v1/stop"))
         && !error.is::<Lost>()

@@ -6,6 +6,7 @@ mod alter;
 mod attach;
 mod backup;
 mod client;
+mod cluster;
 mod control;
 mod crontab;
 mod describe;
@@ -146,6 +147,9 @@ enum Command {
     /// Be the parent of tasks; the daemon or systemd starts this
     #[command(after_help = "Example:\n  duly runner --state /var/lib/duly-runner --daemon-user duly")]
     Runner(crate::runner::Options),
+    /// Set up and tend a cluster
+    #[command(subcommand, after_help = cluster::EXAMPLES)]
+    Cluster(cluster::Command),
     /// Print completions for a shell
     #[command(after_help = "Example:\n  duly completions fish > ~/.config/fish/completions/duly.fish")]
     Completions { shell: clap_complete::Shell },
@@ -194,6 +198,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Import(options) => backup::import(options, &client()?)?,
         Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
         Command::Runner(options) => crate::runner::main(options)?,
+        Command::Cluster(command) => cluster::main(command, client)?,
         Command::Completions { shell } => manual::completions(shell, Cli::command())?,
         Command::Man { folder } => manual::pages(&folder, Cli::command())?,
     }

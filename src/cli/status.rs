@@ -24,7 +24,7 @@ pub fn main(format: Format, client: &Client) -> Result<()> {
             say!("{}\n", console::style(warnings.join("\n")).yellow())?;
         }
         facts(&status, client).print()?;
-        if status.nodes.len() > 1 {
+        if status.leader.is_some() {
             say!()?;
             nodes(&status).print()?;
         }
@@ -66,7 +66,7 @@ fn facts(status: &Status, client: &Client) -> Table {
     facts.field("cpus", format!("{} of {} reserved", status.cpus_reserved, status.cpus_budget));
     let (reserved, budget) = (Size(status.memory_reserved_bytes), Size(status.memory_budget_bytes));
     facts.field("memory", format!("{reserved} of {budget} reserved"));
-    if let [node] = &status.nodes[..] {
+    if let ([node], None) = (&status.nodes[..], &status.leader) {
         for (name, resource) in &node.resources {
             facts.field(&printable(name), format!("{} of {} reserved", resource.reserved, resource.budget));
         }
@@ -85,7 +85,8 @@ fn nodes(status: &Status) -> Table {
     for node in &status.nodes {
         let resources = node.resources.iter().map(|(name, used)| format!("{name} {}/{}", used.reserved, used.budget));
         table.row([
-            printable(node.name.as_str()).into(),
+            printable(node.name.as_str()).into_owned()
+                + if status.leader.as_ref() == Some(&node.name) { " (leads)" } else { "" },
             node.running.to_string(),
             format!("{}/{}", node.cpus_reserved, node.cpus_budget),
             format!("{}/{}", Size(node.memory_reserved_bytes), Size(node.memory_budget_bytes)),

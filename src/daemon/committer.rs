@@ -2,7 +2,8 @@
 
 use std::{io, iter, sync::mpsc, thread, time::Instant};
 
-use crate::store::{self, Entry, Writer};
+use super::mailbox::Mailbox;
+use crate::store::{self, Entry};
 
 /// Entries that are stored together. Batches are numbered from 1 in each life of the daemon.
 pub struct Batch {
@@ -13,15 +14,19 @@ pub struct Batch {
 /// The number of the last batch that is durable and the seconds that its commit took, or why there will be no more.
 pub type Committed = store::Result<(u64, f64)>;
 
-pub fn start(mut writer: Writer, report: impl Fn(Committed) + Send + 'static) -> io::Result<mpsc::Sender<Batch>> {
+/// `commit` returns once the entries are durable.
+pub fn start(
+    mut commit: impl FnMut(Vec<Entry>) -> store::Result<()> + Send + 'static,
+    mailbox: Mailbox,
+) -> io::Result<mpsc::Sender<Batch>> {
+    let report = move |committed: Committed| mailbox.tell(|core| core.committed(committed));
     let (sender, batches) = mpsc::channel::<Batch>();
     thread::Builder::new().name("writer".into()).spawn(move || {
         while let Ok(first) = batches.recv() {
             let began = Instant::now();
             let group: Vec<_> = iter::once(first).chain(batches.try_iter()).collect();
             let last = group[group.len() - 1].number;
-            let commit = writer.resolve(group.into_iter().flat_map(|batch| batch.entries));
-            match commit.and_then(|commit| writer.apply(commit)) {
+            match commit(group.into_iter().flat_map(|batch| batch.entries).collect()) {
                 Ok(()) => report(Ok((last, began.elapsed().as_secs_f64()))),
                 Err(error) => return report(Err(error)),
             }

@@ -9,7 +9,7 @@ use super::{
     clock::Clock,
     committer::{Batch, Committed},
     events::{self, Events},
-    link::Link,
+    link::{Address, Link},
     mailbox::Reply,
     metrics::Metrics,
     notifier::Notifier,
@@ -18,7 +18,7 @@ use super::{
     watchers::Watchers,
 };
 use crate::{
-    model::{Change, Node, Now, Owner, Refusal, Settings, Span, Time, printable},
+    model::{Change, Node, Now, Offer, Owner, Refusal, Settings, Span, Time, Usage, printable},
     protocol::runner::{Finished, Hello, Report, Request},
     scheduler::{Accepted, Action, RunnerState, Scheduler, Survey, Ticket},
     store::{self, ClockReading, Entry, Store},
@@ -101,10 +101,28 @@ impl Core {
 
     pub fn configure(&mut self, settings: Arc<Settings>) {
         self.scheduler.configure(settings.clone());
-        for (node, session) in self.runners.sessions() {
-            self.scheduler.set_capacity(node.clone(), session.capacity(&settings));
-        }
         self.settings = settings;
+        for node in Vec::from_iter(self.runners.sessions().map(|(node, _)| node.clone())) {
+            self.measure(node, None);
+        }
+    }
+
+    /// Adds a node, or changes it. `allowed` is what its runner said when it was last connected.
+    pub fn set_node(&mut self, node: Node, address: Address, offer: Option<Offer>, allowed: Option<Usage>) {
+        self.runners.set(node.clone(), address, offer);
+        self.measure(node, allowed);
+    }
+
+    fn measure(&mut self, node: Node, allowed: Option<Usage>) {
+        if let Some(capacity) = self.runners.capacity(&node, allowed, &self.settings) {
+            self.scheduler.set_capacity(node, capacity);
+        }
+    }
+
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub fn remove_node(&mut self, node: &Node) {
+        self.runners.remove(node);
+        self.scheduler.remove_node(node, self.now);
     }
 
     pub fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, Refusal>) {
@@ -164,8 +182,9 @@ impl Core {
             running: std::mem::take(&mut hello.running),
             finished: hello.finished.drain(..).map(|result| (result.attempt, result.started_at, result.end)).collect(),
         };
-        log::info!("connected to the runner (pid {}), which has {} running", hello.pid, state.running.len());
-        let capacity = self.runners.connect(node, link, hello).capacity(&self.settings);
+        log::info!("connected to the runner of {node} (pid {}), which has {} running", hello.pid, state.running.len());
+        self.runners.connect(node, link, hello);
+        let capacity = self.runners.capacity(node, None, &self.settings).expect("it has just connected");
         self.scheduler.connect(node.clone(), capacity, state, self.now);
         self.absorb();
         results.into_iter().for_each(|result| self.runners.forget(node, result, &self.outbox));
@@ -271,9 +290,12 @@ impl Core {
                 notifier.add(number, logged, configured, now.steady);
             }
         }
-        let runner = self.runners.sessions().next().filter(|_| !self.stopping).map(|(_, session)| &session.link);
-        if let Some(link) = runner {
-            notifier.take_due(now.steady).into_iter().for_each(|due| link.send(Request::Notify(due.into())));
+        let runner = self.runners.sessions().next().filter(|_| !self.stopping);
+        for due in runner.iter().flat_map(|_| notifier.take_due(now.steady)) {
+            self.runners
+                .link_for(&due.user)
+                .into_iter()
+                .for_each(|link| link.send(Request::Notify(due.clone().into())));
         }
         if std::mem::replace(&mut self.notified, notifier.done()) != self.notified {
             outbox.store(Entry::Notified(self.notified), now.steady);

@@ -8,10 +8,12 @@ use std::{
     },
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
 use bytes::{Buf, BytesMut};
+use futures_util::future::BoxFuture;
 use nix::sys::{
     resource::{Resource, rlim_t, setrlimit},
     socket::{ControlMessage, MsgFlags, sendmsg},
@@ -32,10 +34,28 @@ use crate::{
 };
 
 /// Where a runner listens.
-#[derive(Clone, Debug)]
-pub struct Address(pub PathBuf);
+#[derive(Clone)]
+pub struct Address {
+    /// For messages.
+    name: Arc<str>,
+    dial: Arc<dyn Fn() -> BoxFuture<'static, io::Result<UnixStream>> + Send + Sync>,
+}
 
 impl Address {
+    pub fn new<F>(name: String, dial: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<UnixStream>> + Send + 'static,
+    {
+        Self { name: name.into(), dial: Arc::new(move || Box::pin(dial())) }
+    }
+
+    pub fn socket(path: PathBuf) -> Self {
+        Self::new(path.display().to_string(), move || {
+            let path = paths::ShortPath::new(&path);
+            async move { UnixStream::connect(path?).await }
+        })
+    }
+
     pub async fn open(&self, purpose: &Purpose) -> io::Result<UnixStream> {
         let mut stream = self.connect().await?;
         stream.write_all(&encoded(purpose)).await?;
@@ -43,7 +63,7 @@ impl Address {
     }
 
     pub async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(paths::ShortPath::new(&self.0)?).await
+        (self.dial)().await
     }
 }
 
@@ -87,7 +107,7 @@ impl OwnRunner {
         Ok(Self { program: std::env::current_exe()?, state, descriptors, child: None })
     }
 
-    fn ensure_started(&mut self) -> io::Result<()> {
+    pub fn ensure_started(&mut self) -> io::Result<()> {
         if let Some(child) = &mut self.child {
             let Some(status) = child.try_wait()? else { return Ok(()) };
             log::warn!("the runner ended ({status}); starting another");
@@ -107,17 +127,17 @@ impl OwnRunner {
 }
 
 /// Keeps the loop connected to the runner of `node`, for as long as the daemon lives.
-pub async fn maintain(node: Node, address: Address, mut own: Option<OwnRunner>, mailbox: Mailbox) {
+pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<OwnRunner>, mailbox: Mailbox) {
     const PATIENCE: Duration = Duration::from_secs(1);
     let mut failing_for = Duration::ZERO;
     loop {
         let mut greeted = false;
-        let error = match address.open(&Purpose::Control { version: runner::VERSION, epoch: 0 }).await {
+        let error = match address.open(&Purpose::Control { version: runner::VERSION, epoch }).await {
             Ok(stream) => converse(&node, stream, &mailbox, &mut greeted).await,
             Err(error) => own.as_mut().and_then(|own| own.ensure_started().err()).unwrap_or(error),
         };
         if greeted {
-            log::warn!("lost the runner at {}: {error}", address.0.display());
+            log::warn!("lost the runner at {}: {error}", address.name);
             let node = node.clone();
             mailbox.tell(move |core| core.runner_left(&node));
             failing_for = Duration::ZERO;
@@ -125,7 +145,7 @@ pub async fn maintain(node: Node, address: Address, mut own: Option<OwnRunner>, 
         // A runner takes a few milliseconds to start, and the first command of the day is waiting for it.
         let pause = (failing_for / 4).clamp(Duration::from_millis(1), PATIENCE);
         if (failing_for..failing_for + pause).contains(&PATIENCE) {
-            log::warn!("cannot reach the runner at {}: {error}; tasks wait until it is back", address.0.display());
+            log::warn!("cannot reach the runner at {}: {error}; tasks wait until it is back", address.name);
         }
         failing_for += pause;
         tokio::time::sleep(pause).await;

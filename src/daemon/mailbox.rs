@@ -33,6 +33,15 @@ impl Mailbox {
         self.request(begin).await
     }
 
+    /// As `tell`, and returns once what that did is durable.
+    pub async fn have(&self, act: impl FnOnce(&mut Core) + Send + 'static) -> Result<(), Refusal> {
+        let question = |core: &mut Core| {
+            act(core);
+            Ok(())
+        };
+        self.ask(question).await
+    }
+
     /// For a question that may take the loop more than one turn to answer. It is sent at once, awaited or not.
     pub fn request<T, F>(&self, begin: F) -> impl Future<Output = Result<T, Refusal>> + use<T, F>
     where

@@ -126,13 +126,41 @@ impl Metrics {
         ] {
             registry.gauge(name, &[], value, help);
         }
-        registry.0.handle().render() + &process()
+        registry.0.handle().render()
+            + &status.leader.as_ref().map(|_| nodes(Some(status))).unwrap_or_default()
+            + &process()
     }
+}
+
+/// For a node that does not lead.
+#[cfg(feature = "cluster")]
+pub fn of_follower() -> String {
+    nodes(None) + &process()
+}
+
+/// The series that only a cluster has. They are made afresh, so that a removed node's go with it.
+fn nodes(leaders: Option<&Status>) -> String {
+    let registry = Registry(PrometheusBuilder::new().build_recorder());
+    registry.gauge("duly_leader", &[], leaders.is_some().into(), "1 on the node that leads the cluster.");
+    for node in leaders.iter().flat_map(|status| &status.nodes) {
+        for (name, value, help) in [
+            ("duly_node_connected", node.connected.into(), "1 while the leader can reach the node's runner."),
+            ("duly_node_drained", node.drained.into(), "1 while nothing new is admitted on the node."),
+            ("duly_node_peak", node.peak.is_some().into(), "1 while the node takes no deferrable tasks."),
+            ("duly_node_cpus_budget", node.cpus_budget, "CPUs that tasks may reserve on the node."),
+            ("duly_node_cpus_reserved", node.cpus_reserved, "CPUs that running tasks hold on the node."),
+            ("duly_node_memory_budget_bytes", node.memory_budget_bytes as f64, "Memory that tasks may reserve there."),
+            ("duly_node_memory_reserved_bytes", node.memory_reserved_bytes as f64, "Memory that tasks hold there."),
+        ] {
+            registry.gauge(name, &[("node", node.name.as_str())], value, help);
+        }
+    }
+    registry.0.handle().render()
 }
 
 struct Registry(PrometheusRecorder);
 
-type Labels<'a> = &'a [(&'static str, &'static str)];
+type Labels<'a> = &'a [(&'static str, &'a str)];
 
 impl Registry {
     fn counter(&self, name: &'static str, labels: Labels, help: &'static str) -> Counter {
@@ -152,7 +180,7 @@ impl Registry {
 }
 
 fn key(name: &'static str, labels: Labels) -> Key {
-    Key::from_parts(name, Vec::from_iter(labels.iter().map(|(label, value)| Label::from_static_parts(label, value))))
+    Key::from_parts(name, Vec::from_iter(labels.iter().map(|(label, value)| Label::new(*label, value.to_string()))))
 }
 
 /// Written out, because the recorder's counters cannot hold a fraction of a second.

@@ -9,7 +9,7 @@ use super::{
     outbox::Outbox,
 };
 use crate::{
-    model::{Attempt, AttemptId, Capacity, Change, Clearance, Id, Node, Settings, Span, Time},
+    model::{Attempt, AttemptId, Capacity, Change, Clearance, Id, Node, Offer, Owner, Settings, Span, Time, Usage},
     protocol::runner::{Hello, Request},
     scheduler::Scheduler,
     store::{self, Blobs, Entry, Store},
@@ -30,6 +30,8 @@ pub struct Runners {
 pub struct Runner {
     pub address: Address,
     pub session: Option<Session>,
+    /// In a cluster: the node's own budgets, in place of those in this daemon's settings.
+    offer: Option<Offer>,
     ahead: Ahead,
     /// Each with the batch that removes its task. They outlast a session, since nothing would repeat them.
     stale_logs: VecDeque<(u64, AttemptId)>,
@@ -53,17 +55,32 @@ enum Command {
     Other(Request),
 }
 
-impl Session {
-    pub fn capacity(&self, settings: &Settings) -> Capacity {
-        let capacity = settings.capacity(self.hello.allowed);
-        Capacity { slots: capacity.slots.min(self.hello.slots), ..capacity }
-    }
-}
-
 impl Runners {
-    pub fn add(&mut self, node: Node, address: Address) {
-        self.nodes
-            .insert(node, Runner { address, session: None, ahead: Ahead::default(), stale_logs: VecDeque::new() });
+    /// Adds a node, or changes where it is and what it offers.
+    pub fn set(&mut self, node: Node, address: Address, offer: Option<Offer>) {
+        let (session, ahead, stale_logs) =
+            self.nodes.remove(&node).map(|old| (old.session, old.ahead, old.stale_logs)).unwrap_or_default();
+        self.nodes.insert(node, Runner { address, session, offer, ahead, stale_logs });
+    }
+
+    pub fn remove(&mut self, node: &Node) {
+        self.nodes.remove(node);
+    }
+
+    /// By what its runner has said or, while that is not connected, by `allowed`.
+    pub fn capacity(&self, node: &Node, allowed: Option<Usage>, settings: &Settings) -> Option<Capacity> {
+        let Runner { session, offer, .. } = self.nodes.get(node)?;
+        let hello = session.as_ref().map(|session| &session.hello);
+        let capacity = offer.clone().unwrap_or(settings.offer()).capacity(hello.map(|h| h.allowed).or(allowed)?);
+        Some(Capacity { slots: capacity.slots.min(hello.map_or(u32::MAX, |hello| hello.slots)), ..capacity })
+    }
+
+    /// A runner that is connected and, if any such does, knows this user.
+    pub fn link_for(&self, user: &Owner) -> Option<&Link> {
+        let is_stranger = |offer: &Offer| offer.users.as_ref().is_some_and(|users| !users.contains(user));
+        let connected = self.nodes.values().filter(|runner| runner.session.is_some());
+        let runner = connected.min_by_key(|runner| runner.offer.as_ref().is_some_and(is_stranger))?;
+        runner.session.as_ref().map(|session| &session.link)
     }
 
     pub fn get(&self, node: &Node) -> Option<&Runner> {
@@ -74,11 +91,11 @@ impl Runners {
         self.nodes.iter().filter_map(|(node, runner)| Some((node, runner.session.as_ref()?)))
     }
 
-    pub fn connect(&mut self, node: &Node, link: Link, hello: Hello) -> &Session {
+    pub fn connect(&mut self, node: &Node, link: Link, hello: Hello) {
         let (commands, results) = Default::default();
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
-        runner.session.insert(Session { link, hello, commands, results, started_ahead: 0, watching_load: false })
+        runner.session = Some(Session { link, hello, commands, results, started_ahead: 0, watching_load: false });
     }
 
     pub fn disconnect(&mut self, node: &Node) {
@@ -125,7 +142,9 @@ impl Runners {
     /// Adds the clearances to a batch that is about to be sent. Without a scheduler, they are withdrawn.
     pub fn record_ahead(&mut self, scheduler: Option<&Scheduler>, outbox: &mut Outbox, now: Time) {
         self.lapse = None;
-        for (node, Runner { ahead, session, .. }) in &mut self.nodes {
+        // In a cluster a task cleared on a node that then fell silent could start nowhere until it was back.
+        for (node, Runner { ahead, session, .. }) in self.nodes.iter_mut().filter(|(_, runner)| runner.offer.is_none())
+        {
             let next = scheduler.and_then(|scheduler| scheduler.clearance(node, CLEARED));
             let next = next.filter(|clearance| !clearance.attempts.is_empty());
             self.lapse = self.lapse.or(next.as_ref().map(|_| now + LAPSE));

@@ -68,6 +68,13 @@ pub fn listen(socket: &Path) -> Result<UnixListener> {
     paths::listen(socket, mode).with_context(|| format!("cannot listen on {}", socket.display()))
 }
 
+/// Tells the log, systemd and the client that started the daemon that it takes requests.
+pub fn announce(socket: &Path, detail: &str) {
+    log::info!("duly {} is listening on {}, {detail}", env!("CARGO_PKG_VERSION"), socket.display());
+    writeln!(io::stdout(), "listening on {}", socket.display()).ok();
+    report(&[NotifyState::Ready]);
+}
+
 pub fn is_supervised() -> bool {
     env::var_os("NOTIFY_SOCKET").is_some()
 }

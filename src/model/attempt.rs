@@ -91,8 +91,8 @@ pub struct Capacity {
     pub slots: u32,
     pub resources: BTreeMap<String, Resource>,
     pub labels: BTreeSet<String>,
-    /// Owners who have no account there, and so get no task there.
-    pub strangers: BTreeSet<Owner>,
+    /// In a cluster: the owners who have an account there. No others get a task there.
+    pub users: Option<BTreeSet<Owner>>,
 }
 
 /// A measurement of a node, and of what each attempt there used since the last one.

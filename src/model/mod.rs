@@ -2,6 +2,7 @@
 
 mod attempt;
 mod change;
+mod cluster;
 mod cron;
 pub mod crontab;
 pub mod document;
@@ -28,7 +29,7 @@ mod topology;
 mod units;
 
 pub use self::{
-    attempt::*, change::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, plan::*, progress::*, raw::*,
-    reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*, time::*, topology::*,
-    units::*,
+    attempt::*, change::*, cluster::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, plan::*, progress::*,
+    raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*, time::*,
+    topology::*, units::*,
 };

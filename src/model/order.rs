@@ -59,6 +59,11 @@ impl Caller {
         self.admin || self.owner == *owner
     }
 
+    pub fn require_admin(&self, to: &str) -> Result<(), Refusal> {
+        let refusal = || Refusal::new(Code::Forbidden, format!("only root and the daemon's own user can {to}"));
+        self.admin.then_some(()).ok_or_else(refusal)
+    }
+
     pub fn check(&self, id: Id, owner: &Owner) -> Result<(), Refusal> {
         if self.acts_for(owner) {
             Ok(())

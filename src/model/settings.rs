@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cpus, Hours, Owner, Size, Span, Usage, document};
+use super::{Capacity, Cluster, Cpus, Hours, Offer, Owner, Size, Span, Usage, document};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -28,6 +28,7 @@ pub struct Settings {
     pub resources: BTreeMap<String, Resource>,
     pub tiers: BTreeMap<String, Tier>,
     pub notify: Notify,
+    pub cluster: Option<Cluster>,
 }
 
 impl Default for Settings {
@@ -46,6 +47,7 @@ impl Default for Settings {
             resources: BTreeMap::new(),
             tiers: BTreeMap::new(),
             notify: Notify::default(),
+            cluster: None,
         }
     }
 }
@@ -149,7 +151,7 @@ impl Settings {
                 return Err(format!("the user {:?} is listed twice in the tiers", user.as_str()));
             }
         }
-        Ok(())
+        self.cluster.as_ref().map_or(Ok(()), Cluster::check)
     }
 
     pub fn tier(&self, owner: &Owner) -> &Tier {
@@ -158,12 +160,12 @@ impl Settings {
 
     /// What a node with these settings offers, on a machine of which it may use `allowed`.
     pub fn capacity(&self, allowed: Usage) -> Capacity {
-        Capacity {
-            cpus: self.cpus.filter(|cpus| *cpus != Cpus::ALL).unwrap_or(allowed.cpus),
-            memory: self.memory.unwrap_or(allowed.memory.scaled(0.8)),
-            slots: self.max_running,
-            resources: self.resources.clone(),
-            ..Capacity::default()
-        }
+        self.offer().capacity(allowed)
+    }
+
+    pub fn offer(&self) -> Offer {
+        let labels = self.cluster.as_ref().map(|cluster| cluster.labels.clone()).unwrap_or_default();
+        let Self { cpus, memory, max_running: slots, .. } = *self;
+        Offer { cpus, memory, slots, resources: self.resources.clone(), labels, users: None }
     }
 }

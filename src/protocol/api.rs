@@ -242,6 +242,8 @@ pub struct Status {
     pub tasks: Counts,
     pub queues: BTreeMap<Queue, Counts>,
     pub attention: Attention,
+    /// In a cluster: the node that leads.
+    pub leader: Option<Node>,
     pub nodes: Vec<NodeView>,
 }
 

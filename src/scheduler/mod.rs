@@ -182,7 +182,9 @@ impl Scheduler {
     /// A node that is not connected has been away too long for a restart. The owners of its attempts are told, and
     /// `lost_after` counts from now.
     pub fn went_silent(&mut self, node: &Node, now: Now) {
-        self.attempts.went_silent(node, &mut self.life, now);
+        if !self.attempts.is_connected(node) {
+            self.attempts.went_silent(node, &mut self.life, now);
+        }
     }
 
     /// Forgets a node. Whatever it was running is lost.

@@ -84,6 +84,11 @@ impl<'a> Survey<'a> {
         Counts(State::ALL.map(|state| self.life.tasks.cell(queue, state).len()))
     }
 
+    /// Everyone who has had a task since the daemon started.
+    pub fn owners(&self) -> impl Iterator<Item = &'a Owner> + use<'a> {
+        self.life.tasks.owners.keys()
+    }
+
     pub fn unfinished(&self, owner: &Owner) -> u64 {
         self.life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished)
     }

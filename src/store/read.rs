@@ -1,7 +1,8 @@
 //! Reading: one task, a run of events, or everything that the scheduler needs after a restart.
 
 use std::{
-    collections::{HashMap, hash_map},
+    collections::{BTreeMap, HashMap, hash_map},
+    ops::Bound,
     sync::{Arc, PoisonError, RwLockReadGuard},
 };
 
@@ -12,7 +13,7 @@ use super::{
     records::TaskRecord,
     values::{self, Value},
 };
-use crate::model::{Attempt, Blob, Digest, Id, Job, Progress, Record, Task};
+use crate::model::{Attempt, Blob, Digest, Id, Job, Progress, Raw, Record, Task};
 
 /// A task with its past.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,26 @@ impl Store {
 
     pub fn notified(&self) -> Result<u64> {
         Ok(self.get(&[keys::NOTIFIED])?.unwrap_or(0))
+    }
+
+    /// Of the last commit that can be read.
+    pub fn sequence(&self) -> Result<u64> {
+        let _whole = self.between_commits();
+        Ok(self.get(&[keys::SEQUENCE])?.unwrap_or(0))
+    }
+
+    /// The writes that would make the keys above `after` again, up to about this many bytes of them.
+    pub fn page(&self, after: Option<Raw>, bytes: usize) -> Result<BTreeMap<Raw, Option<Raw>>> {
+        let (mut writes, mut size) = (BTreeMap::new(), 0);
+        for entry in self.0.db.range((Bound::Excluded(after.unwrap_or_default().0), Bound::Unbounded)) {
+            let (key, value) = entry?;
+            size += key.len() + value.len() + 4;
+            writes.insert(Raw(key.to_vec()), Some(Raw(value.to_vec())));
+            if size >= bytes {
+                break;
+            }
+        }
+        Ok(writes)
     }
 
     pub fn clock(&self) -> Result<Option<ClockReading>> {

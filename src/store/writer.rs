@@ -30,13 +30,18 @@ impl Writer {
         let reserve = Reserve::open(&folder)?;
         let (db, log) = folder::open(&folder)?;
         let store = Store(Arc::new(Shared { db, folder, applying: RwLock::default(), _lock: lock }));
-        let sequence = store.get(&[keys::SEQUENCE])?.unwrap_or(0);
+        let sequence = store.sequence()?;
         let witness = Witness::open(store.folder(), sequence)?;
         Ok(Self { store, log, witness, reserve, sequence })
     }
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// Of the last commit.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
     }
 
     /// The next commit. It must be applied before another is resolved.

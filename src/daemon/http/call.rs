@@ -15,7 +15,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    App,
+    App, Origin,
     peers::{self, Peer},
 };
 use crate::{
@@ -61,9 +61,12 @@ impl Call {
         &self.peer.caller
     }
 
+    pub fn origin(&self) -> Option<Origin> {
+        self.parts.extensions.get().cloned()
+    }
+
     pub fn require_admin(&self, to: &str) -> Result<(), Refusal> {
-        let refusal = || Refusal::new(Code::Forbidden, format!("only root and the daemon's own user can {to}"));
-        self.caller().admin.then_some(()).ok_or_else(refusal)
+        self.caller().require_admin(to)
     }
 
     /// Refuses a task or job that is not there, or not the caller's.
@@ -169,6 +172,12 @@ impl Call {
         }
         typed(content_type, Bytes::from_owner(Held(bytes, self.held)))
     }
+}
+
+/// For a handler that takes the request whole.
+#[cfg(feature = "cluster")]
+pub fn caller(request: &Request) -> Caller {
+    request.extensions().get::<Arc<Peer>>().expect("the server adds the peer").caller.clone()
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use super::{
     App,
     call::{Answer, Call, json, typed},
+    submit,
 };
 use crate::{
     daemon::{core::Core, service},
-    model::{Caller, Code, Queue, Refusal, Selection, Size, State},
+    model::{Caller, Code, Queue, Refusal, Selection, State},
     protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
     scheduler::policy::NodeStatus,
 };
 
 pub async fn status(call: Call) -> Answer {
     let app = call.app.clone();
-    Ok(json(&call.ask(move |core, caller| Ok(describe(&app, core, caller))).await?))
+    let status = call.ask(move |core, caller| Ok(describe(&app, core, caller))).await?;
+    Ok(json(&Status { pid: call.origin().map_or(status.pid, |origin| origin.pid), ..status }))
 }
 
 pub async fn drain(call: Call, drained: bool) -> Answer {
@@ -33,13 +35,7 @@ pub async fn drain(call: Call, drained: bool) -> Answer {
 
 pub async fn stop(call: Call) -> Answer {
     call.require_admin("stop the daemon")?;
-    call.app
-        .mailbox
-        .ask(|core| {
-            core.stop();
-            Ok(())
-        })
-        .await?;
+    call.app.mailbox.have(Core::stop).await?;
     Ok(json(&Done {}))
 }
 
@@ -49,7 +45,16 @@ pub async fn scrape(app: Arc<App>) -> Answer {
         let status = describe(&app, core, &Caller { owner: app.user.clone(), admin: true });
         reply.send(Ok(core.metrics.render(&status, app.store.free_space()))).ok();
     });
-    Ok(typed("text/plain; version=0.0.4; charset=utf-8", text.await?))
+    Ok(exposition(text.await?))
+}
+
+pub fn exposition(metrics: String) -> axum::response::Response {
+    typed("text/plain; version=0.0.4; charset=utf-8", metrics)
+}
+
+/// A cluster's leader takes this call before it gets here.
+pub async fn remove_node(_: Call) -> Answer {
+    Err(Refusal::new(Code::Conflict, "this daemon is not in a cluster"))
 }
 
 fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
@@ -75,7 +80,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
         drained: survey.drained.everywhere,
         backlog_seconds: backlog.work.as_seconds(),
         overloaded: backlog.overloaded,
-        disk_low: !app.store.has_room_for(Size::ZERO),
+        disk_low: submit::require_room(app, 0).is_err(),
         tasks: survey.counts(),
         queues: Queue::ALL.map(|queue| (queue, survey.counts_in(queue))).into(),
         attention: Attention {
@@ -84,6 +89,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
             held: stuck[State::Held],
             late: late.unfinished(),
         },
+        leader: app.leadership.as_ref().map(|leadership| leadership.node.clone()),
         nodes,
     }
 }

@@ -19,12 +19,21 @@ mod tasks;
 mod views;
 mod wait;
 
-use nix::unistd::geteuid;
-
-pub use self::server::{Scrapes, serve};
+#[cfg(feature = "cluster")]
+pub use self::{
+    call::{caller, json},
+    control::exposition,
+    output::{hand_over, upgrade},
+    peers::Guests,
+};
+pub use self::{
+    peers::own_name,
+    routes::router,
+    server::{Scrapes, serve},
+};
 use super::mailbox::Mailbox;
 use crate::{
-    model::{Owner, Wall},
+    model::{Node, Owner, Size, Wall},
     store::Store,
 };
 
@@ -35,10 +44,25 @@ pub struct App {
     started_at: Wall,
     /// Whose daemon this is.
     pub user: Owner,
+    leadership: Option<Leadership>,
 }
 
 impl App {
-    pub fn new(mailbox: Mailbox, store: Store) -> Self {
-        Self { mailbox, store, started_at: Wall::now(), user: peers::name_of(geteuid()) }
+    pub fn new(mailbox: Mailbox, store: Store, leadership: Option<Leadership>) -> Self {
+        Self { mailbox, store, started_at: Wall::now(), user: own_name(), leadership }
     }
+}
+
+/// What is different where the daemon leads a cluster.
+pub struct Leadership {
+    pub node: Node,
+    /// How much more etcd can take.
+    pub room: Box<dyn Fn() -> Size + Send + Sync>,
+}
+
+/// In a cluster: the node, and its daemon, whose socket a request came in on.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Origin {
+    pub node: Node,
+    pub pid: u32,
 }

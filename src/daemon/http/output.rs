@@ -2,8 +2,8 @@
 
 use std::{io, os::fd::AsFd};
 
-use axum::response::IntoResponse;
-use hyper::{StatusCode, header, upgrade::OnUpgrade};
+use axum::response::{IntoResponse, Response};
+use hyper::{StatusCode, header, http::request::Parts, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncReadExt, net::UnixStream};
 
@@ -68,21 +68,30 @@ impl Pieces for Log {
 
 pub async fn attach(mut call: Call) -> Answer {
     let id = call.id().await?;
-    let asks_for_it = call.parts.headers.get(header::UPGRADE).is_some_and(|protocol| protocol == ATTACH_PROTOCOL);
-    let upgrade = call.parts.extensions.remove::<OnUpgrade>().filter(|_| asks_for_it);
-    let upgrade = upgrade.ok_or_else(|| Refusal::invalid(format!("this call needs `Upgrade: {ATTACH_PROTOCOL}`")))?;
+    let upgrade = upgrade(&mut call.parts)?;
     call.authorize(id).await?;
     if !call.work(move |store| Ok(store.task(id, None)?)).await?.is_some_and(|task| task.body.attached) {
         return Err(Refusal::new(Code::Conflict, format!("task {id} was not submitted as `attached`; read its log")));
     }
     let runner = address(&call, Node::local()).await?.connect().await.map_err(unreachable)?;
+    Ok(hand_over(upgrade, id, runner))
+}
+
+pub fn upgrade(request: &mut Parts) -> Result<OnUpgrade, Refusal> {
+    let asks_for_it = request.headers.get(header::UPGRADE).is_some_and(|protocol| protocol == ATTACH_PROTOCOL);
+    let upgrade = request.extensions.remove::<OnUpgrade>().filter(|_| asks_for_it);
+    upgrade.ok_or_else(|| Refusal::invalid(format!("this call needs `Upgrade: {ATTACH_PROTOCOL}`")))
+}
+
+/// Once the answer has been sent, gives the client's socket to the runner.
+pub fn hand_over(upgrade: OnUpgrade, id: Id, runner: UnixStream) -> Response {
     // If any of this fails the client's socket closes, and it attaches again.
     tokio::spawn(async move {
         let client = upgrade.await.ok()?.downcast::<TokioIo<UnixStream>>().ok()?.io.into_inner().into_std().ok()?;
         link::attach(runner, id, client.as_fd()).await.ok()
     });
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, ATTACH_PROTOCOL)];
-    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 
 async fn address(call: &Call, node: Node) -> Result<Address, Refusal> {

@@ -33,9 +33,8 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(user: Owner, connections: usize) -> Self {
-        let own = Peer::new(Caller { owner: user, admin: true }, connections);
-        Self { present: Mutex::default(), own: (geteuid(), own), connections }
+    pub fn new(connections: usize) -> Self {
+        Self { present: Mutex::default(), own: (geteuid(), Peer::own(connections)), connections }
     }
 
     pub async fn get(&self, uid: Uid) -> Option<Arc<Peer>> {
@@ -54,7 +53,25 @@ impl Peers {
     }
 }
 
+/// The users behind another node's connection, whose own connections that node bounds.
+#[cfg(feature = "cluster")]
+#[derive(Default)]
+pub struct Guests(Mutex<HashMap<(Owner, bool), Arc<Peer>>>);
+
+#[cfg(feature = "cluster")]
+impl Guests {
+    pub fn get(&self, caller: Caller) -> Arc<Peer> {
+        let mut guests = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        guests.entry((caller.owner.clone(), caller.admin)).or_insert_with(|| Peer::new(caller, 0)).clone()
+    }
+}
+
 impl Peer {
+    /// The daemon's own user.
+    pub fn own(connections: usize) -> Arc<Self> {
+        Self::new(Caller { owner: own_name(), admin: true }, connections)
+    }
+
     fn new(caller: Caller, all_connections: usize) -> Arc<Self> {
         let connection_limit = if caller.admin { all_connections } else { CONNECTIONS.min(all_connections / 4) };
         let [connections, bytes, threads] = [connection_limit, BYTES, THREADS].map(|most| Semaphore::new(most).into());
@@ -62,6 +79,10 @@ impl Peer {
     }
 }
 
-pub fn name_of(uid: Uid) -> Owner {
+pub fn own_name() -> Owner {
+    name_of(geteuid())
+}
+
+fn name_of(uid: Uid) -> Owner {
     User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name).as_str().into()
 }

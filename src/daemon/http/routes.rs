@@ -65,6 +65,7 @@ fn all() -> Vec<Route> {
         post("/v1/drain", |call| control::drain(call, true), "Admit nothing new").query::<NodeQuery>().gives::<Status>(),
         post("/v1/resume", |call| control::drain(call, false), "Admit again").query::<NodeQuery>().gives::<Status>(),
         post("/v1/stop", control::stop, "Stop the daemon").gives::<Done>(),
+        delete("/v1/nodes/{name}", control::remove_node, "Forget a node that has stopped").gives::<Done>(),
         get("/v1/export", export::export, "Export tasks and schedules").gives_as::<Line>(JSON_LINES),
         post("/v1/import", import::import, "Import an export").takes_as::<Line>(JSON_LINES).gives::<Imported>(),
         get("/metrics", |call: Call| control::scrape(call.app), "Metrics for Prometheus").gives_as::<String>("text/plain"),

@@ -21,7 +21,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{App, control, peers::Peers, routes};
+use super::peers::{Peer, Peers};
 use crate::model::{Code, Refusal};
 
 /// For the store, the runner and the daemon's own needs.
@@ -32,11 +32,10 @@ const SCRAPE_TIME: Duration = Duration::from_secs(5);
 /// For a client with too many connections to send the request that is refused.
 const REFUSAL_TIME: Duration = Duration::from_millis(200);
 
-pub async fn serve(listener: UnixListener, app: Arc<App>, descriptors: u64) {
+pub async fn serve(listener: UnixListener, router: Router, descriptors: u64) {
     // A connection that reads a log takes a second descriptor.
     let most = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, MOST_CONNECTIONS) as usize;
-    let (room, peers) = (Arc::new(Semaphore::new(most)), Arc::new(Peers::new(app.user.clone(), most)));
-    let router = routes::router(app);
+    let (room, peers) = (Arc::new(Semaphore::new(most)), Arc::new(Peers::new(most)));
     loop {
         let (stream, permit) = accept(&room, || listener.accept()).await;
         let (peers, router) = (peers.clone(), router.clone());
@@ -90,13 +89,13 @@ async fn answer_once<F: Future<Output = Response>>(
 
 /// The TCP address, if there is one. It serves `/metrics` and nothing else, since it cannot tell who is asking.
 pub struct Scrapes {
-    app: Arc<App>,
+    router: Router,
     serving: Option<(SocketAddr, JoinHandle<()>)>,
 }
 
 impl Scrapes {
-    pub fn new(app: Arc<App>) -> Self {
-        Self { app, serving: None }
+    pub fn new(router: Router) -> Self {
+        Self { router, serving: None }
     }
 
     /// If the new address cannot be had, the old one stays.
@@ -109,22 +108,24 @@ impl Scrapes {
             let listener = TcpListener::bind(address).await;
             let listener = listener.with_context(|| format!("cannot listen on {address}, the `metrics` address"))?;
             log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-            serving = Some((address, tokio::spawn(serve_scrapes(listener, self.app.clone()))));
+            serving = Some((address, tokio::spawn(serve_scrapes(listener, self.router.clone()))));
         }
         std::mem::replace(&mut self.serving, serving).inspect(|(_, old)| old.abort());
         Ok(())
     }
 }
 
-async fn serve_scrapes(listener: TcpListener, app: Arc<App>) {
-    let room = Arc::new(Semaphore::new(SCRAPES_AT_ONCE));
+async fn serve_scrapes(listener: TcpListener, router: Router) {
+    let (room, own) = (Arc::new(Semaphore::new(SCRAPES_AT_ONCE)), Peer::own(0));
     loop {
-        let ((stream, permit), app) = (accept(&room, || listener.accept()).await, app.clone());
-        let answer = move |request: Request<Incoming>| {
-            let app = app.clone();
+        let (stream, permit) = accept(&room, || listener.accept()).await;
+        let (router, own) = (TowerToHyperService::new(router.clone()), own.clone());
+        let answer = move |mut request: Request<Incoming>| {
+            let router = router.clone();
+            request.extensions_mut().insert(own.clone());
             async move {
                 match request.uri().path() {
-                    "/metrics" => control::scrape(app).await.into_response(),
+                    "/metrics" => router.call(request).await.into_response(),
                     _ => (StatusCode::NOT_FOUND, "only /metrics is served here\n").into_response(),
                 }
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    App,
+    App, Origin,
     call::{self, Answer, BODY, Call, created_if, json},
     schedules, views,
 };
@@ -12,7 +12,7 @@ use crate::{
         core::{Core, Pending},
         service,
     },
-    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, document::JobFile},
+    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, TaskSpec, document::JobFile},
     protocol::api::{SubmitQuery, Submitted},
     scheduler::{Accepted, Scheduler, Ticket},
 };
@@ -22,10 +22,18 @@ const FEW: usize = 4096;
 
 pub async fn task(mut call: Call) -> Answer {
     let (SubmitQuery { replace }, app, caller) = (call.query()?, call.app.clone(), call.caller().clone());
-    let owner = caller.owner.clone();
+    let (owner, origin) = (caller.owner.clone(), call.origin());
     let submission = call.digest(move |bytes| {
         require_room(&app, bytes.len())?;
-        Submission::task(owner, call::parse(bytes)?, false)
+        let mut spec: TaskSpec = call::parse(bytes)?;
+        // Only the runner of the client's own machine can be handed its socket.
+        if let Some(Origin { node, .. }) = origin.filter(|_| spec.attached == Some(true))
+            && spec.node.replace(node.clone()).is_some_and(|asked| asked != node)
+        {
+            let advice = "for another node, use `duly add --node` and `duly logs -f`";
+            return Err(Refusal::invalid(format!("an attached task runs where its client is, on {node}; {advice}")));
+        }
+        Submission::task(owner, spec, false)
     });
     let submission = Submission { replace, ..submission.await? };
     // A new task is shown as it went to the store, since reading it back would wait for the writer.
@@ -129,6 +137,10 @@ where
 }
 
 pub fn require_room(app: &App, request: usize) -> Result<(), Refusal> {
+    if app.leadership.as_ref().is_some_and(|leadership| (leadership.room)() <= Size(request as u64)) {
+        let advice = "`duly rm` old tasks, shorten `keep`, or raise etcd's quota and `cluster.quota`";
+        return Err(Refusal::new(Code::DiskFull, format!("etcd is too near its quota to take this; {advice}")));
+    }
     if app.store.has_room_for(Size(request as u64)) {
         return Ok(());
     }

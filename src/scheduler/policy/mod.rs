@@ -158,7 +158,7 @@ impl Policy {
 
     /// Why the task could never start, as the rest of a sentence on it. Anything fits while no node is known.
     pub fn fits(&self, owner: &Owner, terms: &Terms) -> Result<(), String> {
-        self.running.nodes.fits(owner, terms)?;
+        self.running.nodes.fits(terms)?;
         match (terms.cpus, self.settings.tier(owner).max_cpus) {
             (Some(cpus), Some(most)) if cpus != Cpus::ALL && cpus > most => {
                 Err(format!("needs {cpus} CPUs, and the tier of {owner} has a `max_cpus` of {most}"))

@@ -56,12 +56,15 @@ impl Machine {
 
     /// Whether the task could run here once the node is empty.
     pub fn suits(&self, owner: &Owner, terms: &Terms) -> bool {
+        self.could_hold(terms) && self.capacity.users.as_ref().is_none_or(|users| users.contains(owner))
+    }
+
+    fn could_hold(&self, terms: &Terms) -> bool {
         let capacity = &self.capacity;
         terms.cpus.is_none_or(|cpus| cpus == Cpus::ALL || cpus <= capacity.cpus)
             && terms.memory.is_none_or(|memory| memory <= capacity.memory)
             && terms.needs.iter().all(|(name, amount)| *amount <= units(capacity, name))
             && terms.labels.iter().all(|label| capacity.labels.contains(label))
-            && !capacity.strangers.contains(owner)
     }
 
     /// The first free items of each needed resource that lists them.
@@ -154,9 +157,10 @@ impl Nodes {
         named.into_iter().chain(any.into_iter().flatten()).filter(|machine| machine.known)
     }
 
-    /// Why no node could ever run the task, as the rest of a sentence on it.
-    pub fn fits(&self, owner: &Owner, terms: &Terms) -> Result<(), String> {
-        if self.allowed(terms).any(|machine| machine.suits(owner, terms)) || self.known().next().is_none() {
+    /// Why no node could ever run the task, as the rest of a sentence on it. Its owner's accounts play no part, since
+    /// nodes look for one only once the owner has a task.
+    pub fn fits(&self, terms: &Terms) -> Result<(), String> {
+        if self.allowed(terms).any(|machine| machine.could_hold(terms)) || self.known().next().is_none() {
             return Ok(());
         }
         let offers: Vec<_> = self.allowed(terms).map(|machine| &machine.capacity).collect();
@@ -187,10 +191,7 @@ impl Nodes {
                 }
             }
         }
-        if offers.iter().all(|offer| offer.strangers.contains(owner)) {
-            return Err(format!("belongs to {owner}, who has no account on a node that could run it"));
-        }
-        Err("needs more than any one node offers to its owner".into())
+        Err("needs more than any one node offers".into())
     }
 }
 

@@ -1,0 +1,129 @@
+//! A node's life in the cluster: it takes a lease, says what it offers, follows, and leads when nobody else does.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use etcd_client::{Compare, CompareOp};
+use nix::unistd::{User, geteuid, gethostname};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Agent,
+    etcd::LEADER,
+    lease::Lease,
+    reign,
+    replica::Replica,
+    roster::{self, Member, Roster},
+};
+use crate::model::{Offer, Owner};
+
+/// How often a follower reads the log.
+const FOLLOWING: Duration = Duration::from_millis(300);
+/// How often a node looks for accounts that have been added or removed.
+const ACCOUNTS: Duration = Duration::from_secs(60);
+
+/// Returns when the daemon is told to stop, or cannot go on.
+pub async fn take_part(agent: &Arc<Agent>, mut replica: Replica) -> Result<()> {
+    loop {
+        let lease = tokio::select! {
+            biased;
+            () = agent.told_to_stop() => return Ok(()),
+            joined = join(agent, &replica) => joined?,
+        };
+        let ending = tokio::select! {
+            biased;
+            () = lease.keep(&agent.etcd) => None,
+            () = stopped(agent) => Some(Ok(())),
+            failed = advertise(agent, lease) => Some(failed.map(|never| match never {})),
+            led = follow_and_lead(agent, lease, &mut replica) => led.err().map(Err),
+        };
+        lease.revoke(&agent.etcd).await;
+        match ending {
+            Some(result) => return result,
+            None => log::warn!("lost the lease in etcd; joining again"),
+        }
+    }
+}
+
+/// A leader first commits what it has decided.
+async fn stopped(agent: &Agent) {
+    agent.told_to_stop().await;
+    let reign = agent.reign.borrow().clone();
+    if let Some(reign) = reign {
+        reign.stop().await;
+    }
+}
+
+async fn join(agent: &Agent, replica: &Replica) -> Result<Lease> {
+    let Agent { etcd, cluster, .. } = agent;
+    replica.check_identity().await?;
+    let origin = format!("{}:{}", gethostname()?.display(), replica.store.folder().display());
+    let key = roster::presence_key(&cluster.node);
+    loop {
+        if let Some((lease, holder)) = Roster::read(etcd).await.0.present.get(&cluster.node) {
+            ensure!(*holder == origin, "the name {} is in use by {holder}; each node needs its own", cluster.node);
+            // This process has the lock on that folder, so the one that had the lease is gone.
+            lease.revoke(etcd).await;
+        }
+        let lease = Lease::grant(etcd).await;
+        tokio::select! {
+            true = etcd.unless_present(&key, lease.put(&key, origin.clone())) => return Ok(lease),
+            () = lease.keep(etcd) => {}
+            () = sleep(Duration::from_secs(3)) => {}
+        }
+    }
+}
+
+/// Keeps the node's entry in the roster true.
+async fn advertise(agent: &Agent, lease: Lease) -> Result<Infallible> {
+    let (mut roster, mut settings, node) = (agent.roster.clone(), agent.settings.clone(), &agent.cluster.node);
+    loop {
+        let known = roster.borrow_and_update().clone();
+        let offer = settings.borrow_and_update().offer();
+        let member = Member {
+            address: agent.cluster.address(),
+            offer: Offer { users: Some(users(agent, &known).await?), ..offer },
+        };
+        if known.members.get(node) != Some(&member) {
+            let is_present = Compare::lease(roster::presence_key(node), CompareOp::Equal, lease.0);
+            agent.etcd.when(is_present, vec![roster::put_member(node, &member)]).await;
+        }
+        tokio::select! {
+            _ = roster.changed() => {}
+            _ = settings.changed() => {}
+            () = sleep(ACCOUNTS) => {}
+        }
+    }
+}
+
+/// The owners whose tasks this node can run. A runner that an ordinary user started can run only that user's.
+async fn users(agent: &Agent, roster: &Roster) -> Result<BTreeSet<Owner>> {
+    let serves_others = geteuid().is_root() || agent.own_runner.is_none();
+    let mut users = if serves_others { roster.owners.clone() } else { BTreeSet::new() };
+    let own = agent.user.clone();
+    let look_up = move || {
+        users.retain(|owner| User::from_name(owner.as_str()).is_ok_and(|user| user.is_some()));
+        users.insert(own);
+        users
+    };
+    Ok(spawn_blocking(look_up).await?)
+}
+
+/// Returns once this node has led, and no longer does.
+async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &mut Replica) -> Result<()> {
+    let mut roster = agent.roster.clone();
+    loop {
+        let leader = roster.borrow_and_update().leader.clone();
+        let history = replica.catch_up().await?;
+        match leader {
+            // It was seen before catching up, so no former leader's commit can have been missed.
+            Some(leader) if leader.lease == lease => return reign::lead(agent, leader.epoch, replica, history).await,
+            Some(_) => {}
+            None => _ = agent.etcd.unless_present(LEADER, lease.put(LEADER, agent.cluster.node.as_str())).await,
+        }
+        timeout(FOLLOWING, roster.changed()).await.ok();
+    }
+}

@@ -1,0 +1,138 @@
+//! Several machines as one scheduler.
+//!
+//! Every node has a runner, a copy of the store, and a socket whose requests it passes to the leader. The node that
+//! holds the leader's key in etcd also runs the same loop as a single machine, with etcd in front of its store.
+
+pub mod certificates;
+mod etcd;
+mod front;
+mod journal;
+mod lease;
+mod membership;
+mod peers;
+mod reign;
+mod replica;
+mod roster;
+mod tls;
+mod upstream;
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use sd_notify::NotifyState;
+use tokio::{
+    net::{TcpListener, UnixStream},
+    sync::{Mutex, watch},
+    time::{sleep, timeout},
+};
+
+use self::{
+    certificates::Credentials, etcd::Etcd, reign::Reign, replica::Replica, roster::Roster, tls::Tls, upstream::Upstream,
+};
+use super::{
+    http::{self, Scrapes},
+    link::{Address, OwnRunner},
+    process::Process,
+    service,
+};
+use crate::{
+    model::{Cluster, Owner, Settings},
+    store::Writer,
+};
+
+/// What the parts of a node share.
+struct Agent {
+    cluster: Cluster,
+    /// Whose daemon this is.
+    user: Owner,
+    settings: watch::Receiver<Arc<Settings>>,
+    etcd: Etcd,
+    tls: Tls,
+    roster: watch::Receiver<Arc<Roster>>,
+    /// While this node leads.
+    reign: watch::Sender<Option<Arc<Reign>>>,
+    upstream: Upstream,
+    runner: Address,
+    own_runner: Option<Mutex<OwnRunner>>,
+    stopping: watch::Sender<bool>,
+}
+
+pub(super) async fn serve(mut process: Process, cluster: Cluster) -> Result<()> {
+    let folder = process.store_folder()?;
+    let credentials = Credentials::read(&cluster.certificates, &cluster.node)?;
+    let tls = Tls::new(&credentials).with_context(|| format!("cannot use {}", cluster.certificates.display()))?;
+    let etcd = Etcd::connect(&cluster.etcd, &credentials).await?;
+    let lock = service::take_store(&folder, &process.socket)?;
+    let writer = Writer::open(lock).map_err(|error| anyhow!(error.advice(&folder)))?;
+    let replica = Replica::new(writer, etcd.clone());
+    let peers = TcpListener::bind(cluster.listen).await;
+    let peers = peers.with_context(|| format!("cannot listen on {}, the `cluster.listen` address", cluster.listen))?;
+
+    let ((new_settings, settings), (new_roster, roster)) =
+        (watch::channel(process.settings.clone()), watch::channel(Arc::default()));
+    let (runner, own_runner, descriptors) = process.runner()?;
+    let agent = Arc::new(Agent {
+        cluster,
+        user: http::own_name(),
+        settings,
+        etcd: etcd.clone(),
+        tls,
+        roster,
+        reign: watch::Sender::new(None),
+        upstream: Upstream::default(),
+        runner,
+        own_runner: own_runner.map(Mutex::new),
+        stopping: watch::Sender::new(false),
+    });
+    let front = front::router(agent.clone());
+    let mut scrapes = Scrapes::new(front.clone());
+    scrapes.listen(process.settings.metrics).await?;
+    let listener = process.listen()?;
+    let stopper = agent.clone();
+    process.on_signals(scrapes, move || stopper.stop(), move |new| _ = new_settings.send(new))?;
+    tokio::spawn(Roster::follow(etcd, new_roster));
+    tokio::spawn(peers::serve(peers, agent.clone()));
+    tokio::spawn(feed_watchdog(agent.clone()));
+    tokio::spawn(http::serve(listener, front, descriptors));
+    service::announce(&process.socket, &format!("as the node {}", agent.cluster.node));
+
+    let result = membership::take_part(&agent, replica).await;
+    process.finish().await;
+    result
+}
+
+impl Agent {
+    fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    async fn told_to_stop(&self) {
+        self.stopping.subscribe().wait_for(|stopping| *stopping).await.ok();
+    }
+
+    /// A new connection to this node's runner, which is started if it is the daemon's own and is not running.
+    async fn connect_runner(&self) -> io::Result<UnixStream> {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let connect = async {
+            loop {
+                match (self.runner.connect().await, &self.own_runner) {
+                    (Err(_), Some(own)) => own.lock().await.ensure_started()?,
+                    (connected, _) => return connected,
+                }
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        timeout(PATIENCE, connect).await?
+    }
+}
+
+/// The loop feeds it while there is one.
+async fn feed_watchdog(agent: Arc<Agent>) {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        if agent.reign.borrow().is_none() {
+            service::report(&[NotifyState::Watchdog]);
+        }
+        sleep(limit / 3).await;
+    }
+}

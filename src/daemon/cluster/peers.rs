@@ -1,0 +1,124 @@
+//! What a node serves to the others: its runner and, while it leads, the API.
+
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use futures_util::FutureExt;
+use hyper::{
+    Method,
+    body::Incoming,
+    server::conn::http2,
+    service::{Service as _, service_fn},
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    service::TowerToHyperService,
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncWriteExt, copy_bidirectional_with_sizes},
+    net::{TcpListener, TcpStream, UnixStream},
+    time::sleep,
+};
+
+use super::{
+    Agent,
+    reign::Reign,
+    tls::{Service, Tls},
+};
+use crate::{
+    daemon::{
+        http::{self, Guests, Origin},
+        link::Address,
+    },
+    model::{Caller, Node, Refusal},
+    protocol::api::Done,
+};
+
+/// The header in which a node says whose request it passes on, as a `Sender` in JSON.
+pub const SENDER: &str = "duly-sender";
+/// For a whole connection, so that the streams that nobody reads hold up no others.
+pub const WINDOW: u32 = 1 << 30;
+const RELAY_BUFFER: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Sender {
+    pub caller: Caller,
+    pub origin: Origin,
+}
+
+pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, from)) => {
+                let report = move |ended: io::Result<()>| ended.inspect_err(|error| log::debug!("{from}: {error}"));
+                tokio::spawn(converse(stream, agent.clone()).map(report));
+            }
+            Err(error) => {
+                log::warn!("cannot take a connection from a node: {error}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, agent: Arc<Agent>) -> io::Result<()> {
+    let (mut stream, service) = agent.tls.accept(stream).await?;
+    if service == Service::Runner {
+        let mut runner = agent.connect_runner().await?;
+        return copy_bidirectional_with_sizes(&mut stream, &mut runner, RELAY_BUFFER, RELAY_BUFFER).await.map(drop);
+    }
+    let Some(reign) = agent.reign.borrow().clone() else { return Ok(()) };
+    // Until it has this byte the other node sends nothing, and so knows that nothing was done.
+    stream.write_all(&[1]).await?;
+    stream.flush().await?;
+    let guests = Arc::new(Guests::default());
+    let service = service_fn(|request: Request<Incoming>| {
+        let answer = answer(request.map(Body::new), agent.clone(), reign.clone(), guests.clone());
+        answer.map(|answer| Ok::<_, Infallible>(answer.into_response()))
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .initial_connection_window_size(WINDOW)
+        .max_concurrent_streams(None)
+        .serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        served = connection => served.map_err(io::Error::other),
+        () = reign.ended() => Ok(()),
+    }
+}
+
+async fn answer(
+    mut request: Request,
+    agent: Arc<Agent>,
+    reign: Arc<Reign>,
+    guests: Arc<Guests>,
+) -> Result<Response, Refusal> {
+    let sender = request.headers().get(SENDER).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
+    let Sender { caller, origin } = sender.ok_or_else(|| Refusal::invalid("the request does not say who sent it"))?;
+    if let Some(node) = request.uri().path().strip_prefix("/v1/nodes/").filter(|_| request.method() == Method::DELETE) {
+        caller.require_admin("remove a node")?;
+        return reign.remove(node.into(), &agent).await.map(|()| http::json(&Done {}));
+    }
+    request.extensions_mut().insert(guests.get(caller));
+    request.extensions_mut().insert(origin);
+    Ok(TowerToHyperService::new(reign.router.clone()).call(request).await.into_response())
+}
+
+/// Another node's runner, which the loop then reaches as it would its own.
+pub fn runner_address(tls: Tls, node: Node, address: String) -> Address {
+    Address::new(format!("{address} ({node})"), move || {
+        let (tls, node, address) = (tls.clone(), node.clone(), address.clone());
+        async move {
+            let mut remote = tls.dial(&node, &address, Service::Runner).await?;
+            let (near, mut far) = UnixStream::pair()?;
+            tokio::spawn(async move {
+                copy_bidirectional_with_sizes(&mut remote, &mut far, RELAY_BUFFER, RELAY_BUFFER).await
+            });
+            Ok(near)
+        }
+    })
+}
