@@ -22,7 +22,8 @@ pub fn toml<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, String> {
         let Some(span) = error.span() else { return format!("{file}: {}", plain(error.message())) };
         let line = line_at(text.as_bytes(), span.start);
         let written: String = text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
-        format!("{file}:{line}: {} (in `{written}`)", plain(error.message().trim()))
+        let unseen = if written.contains('\u{a0}') { "; the line has a no-break space, so type it again" } else { "" };
+        format!("{file}:{line}: {} (in `{written}`){unseen}", plain(error.message().trim()))
     })
 }
 
@@ -58,8 +59,14 @@ fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
-/// Puts the nearest known field in the place of serde's list of them all.
+/// Puts words in the place of Rust's types, and the nearest known field in the place of serde's list of them all.
 fn plain(message: &str) -> String {
+    match message.rsplit_once(", expected ") {
+        Some((found, "u32" | "u64")) => return format!("{found}, expected a whole number from 0 up"),
+        Some((found, "i32")) => return format!("{found}, expected a whole number"),
+        Some((found, "f64")) => return format!("{found}, expected a number"),
+        _ => {}
+    }
     let unknown = message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "));
     let Some((field, known)) = unknown else { return message.into() };
     match suggestion(field, known.split('`').skip(1).step_by(2)) {
@@ -68,7 +75,7 @@ fn plain(message: &str) -> String {
     }
 }
 
-/// A job in a file, in any of its three forms.
+/// A job in a file, in any of its forms.
 pub struct JobFile<'a> {
     file: &'a str,
     text: &'a str,
@@ -78,6 +85,8 @@ pub struct JobFile<'a> {
 enum Form {
     Toml,
     Json,
+    /// Of tasks.
+    JsonList,
     JsonLines,
 }
 
@@ -91,8 +100,13 @@ impl<'a> JobFile<'a> {
         let form = match lines(text).next() {
             Some((_, first)) if first.trim_start().starts_with('{') => match serde_json::from_str(first) {
                 Ok(Probe { tasks: None }) => Form::JsonLines,
+                // A broken task on the first line is reported as one.
+                Err(_) if first.trim_end().ends_with('}') && !text.contains("\"tasks\"") => Form::JsonLines,
                 _ => Form::Json,
             },
+            _ if text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) => {
+                Form::JsonList
+            }
             _ => Form::Toml,
         };
         Ok(Self { file, text, form })
@@ -102,6 +116,7 @@ impl<'a> JobFile<'a> {
         match self.form {
             Form::Toml => toml(self.file, self.text),
             Form::Json => json(self.file, 1, self.text),
+            Form::JsonList => Ok(JobSpec { tasks: json(self.file, 1, self.text)?, ..JobSpec::default() }),
             Form::JsonLines if lines(self.text).nth(MAX_JOB_TASKS).is_some() => {
                 Err(format!("{}: the job has more tasks than the limit of {MAX_JOB_TASKS}", self.file))
             }
@@ -124,15 +139,16 @@ impl<'a> JobFile<'a> {
         struct Tasks<T> {
             tasks: Vec<T>,
         }
+        let offset_in = |tasks: Vec<&serde_json::value::RawValue>| {
+            Some(tasks.get(index)?.get().as_ptr().addr() - self.text.as_ptr().addr())
+        };
         let offset = match self.form {
             Form::JsonLines => return lines(self.text).nth(index).map(|(number, _)| number),
             Form::Toml => {
                 toml::from_str::<Tasks<toml::Spanned<IgnoredAny>>>(self.text).ok()?.tasks.get(index)?.span().start
             }
-            Form::Json => {
-                let job: Tasks<&serde_json::value::RawValue> = serde_json::from_str(self.text).ok()?;
-                job.tasks.get(index)?.get().as_ptr().addr() - self.text.as_ptr().addr()
-            }
+            Form::Json => offset_in(serde_json::from_str::<Tasks<_>>(self.text).ok()?.tasks)?,
+            Form::JsonList => offset_in(serde_json::from_str(self.text).ok()?)?,
         };
         Some(line_at(self.text.as_bytes(), offset))
     }

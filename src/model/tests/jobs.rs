@@ -84,6 +84,23 @@ fn a_bad_value_gets_its_place_and_what_to_write() {
 }
 
 #[test]
+fn what_editors_and_other_programs_do_to_a_file_is_named() {
+    check(
+        &[
+            "name =\u{a0}'x'",
+            "{\"command\": \"x\", \"cpus\": NaN}\n{}",
+            "{\"retries\": 2.0}",
+            "[{\"command\": \"x\"},\n{}]",
+        ],
+        expect![[r#"
+            job:1: missing opening quote, expected `'` (in `name = 'x'`); the line has a no-break space, so type it again
+            job:1: expected value
+            job:1: invalid type: floating point `2.0`, expected a whole number from 0 up (in retries)
+            job:2: task number 2 of the job has no command"#]],
+    );
+}
+
+#[test]
 fn input_past_a_limit_is_refused_with_the_limit() {
     let locks: Vec<_> = (0..101).map(|lock| lock.to_string()).collect();
     check(
@@ -104,6 +121,7 @@ fn input_past_a_limit_is_refused_with_the_limit() {
 #[test]
 fn a_job_reads_the_same_in_every_form_however_it_was_saved() {
     let forms = [
+        "[\n{\"name\": \"a\", \"command\": \"x\\ny\"},\n{\"command\": [\"z\"], \"after\": \"a\"}]\n",
         "[[tasks]]\nname = 'a'\ncommand = '''\nx\ny'''\n[[tasks]]\ncommand = ['z']\nafter = 'a'\n",
         "{\n\"tasks\": [{\"name\": \"a\", \"command\": \"x\\ny\"},\n{\"command\": [\"z\"], \"after\": [\"a\"]}]\n}\n",
         "{\"name\": \"a\", \"command\": \"x\\ny\"}\n{\"command\": [\"z\"], \"after\": \"a\"}\n",
