@@ -98,7 +98,7 @@ fn remark(task: &TaskView, now: Wall) -> String {
 /// A line for each task. Columns that would say the same on every line are left out.
 pub fn table(tasks: &[TaskView], now: Wall) -> Table {
     let shared = tasks.iter().any(|task| task.owner != tasks[0].owner || task.command.is_none());
-    let mut table = Table::new(&["ID", "JOB", "OWNER", "QUEUE", "STATE", "", "TASK"]);
+    let mut table = Table::new(&["ID", "JOB", "OWNER", "QUEUE", "STATE", "DETAIL", "TASK"]);
     for task in tasks {
         let queue = Some(task.queue).filter(|queue| !task.state.has_ended() || *queue == Queue::Periodic);
         table.row([

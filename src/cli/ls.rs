@@ -6,12 +6,13 @@ use super::{
     client::{Answer, Client, Request},
     describe,
     filter::Filter,
-    output::{self, Format, joined, note},
+    output::{self, Format, note},
+    overview::{Room, overview},
     status,
 };
 use crate::{
-    model::{Counts, Owner, State, Wall},
-    protocol::api::{ListQuery, Status, TaskPage, TaskView},
+    model::Wall,
+    protocol::api::{ListQuery, Status, TaskPage},
 };
 
 pub const EXAMPLES: &str = "\
@@ -20,9 +21,7 @@ Examples:
   duly ls --state failed,blocked
   duly ls --job 12 --all";
 
-/// How many tasks to list where there is no terminal to fit.
-const DEFAULT_ROWS: usize = 100;
-const PAGE: usize = 1000;
+pub const PAGE: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -55,71 +54,25 @@ pub fn main(Options { all, limit, format, filter }: Options, client: &Client) ->
     for warning in &warnings {
         note!("{}", console::style(warning).yellow().for_stderr());
     }
-    let rows = query.limit.unwrap_or_else(|| rows_that_fit(warnings.len()));
+    let room = match query.limit {
+        Some(rows) => Room::exactly(rows),
+        None if unfiltered => Room::for_a_glance(warnings.len()),
+        None => Room::exactly(Room::for_a_glance(0).rows),
+    };
     // On a shared machine, the failures of others are not what a user is looking for.
     let concerned = (unfiltered && !nix::unistd::geteuid().is_root()).then_some(&status.user);
-    let (tasks, counts) = overview(client, &query, rows, concerned)?;
+    let (tasks, counts) = overview(client, &query, room, concerned)?;
     describe::table(&tasks, status.now).print()?;
     match tasks.len() {
         0 if unfiltered => note!("No tasks. `duly add -- COMMAND` adds one."),
         0 => note!("No tasks match."),
-        shown if query.search.is_some() && shown == rows => note!("There may be more; --all lists them."),
+        shown if query.search.is_some() && shown == room.rows => note!("There may be more; --all lists them."),
         shown if query.search.is_none() && counts.total() > shown as u64 => {
             note!("{shown} of {} shown; --all lists them: {counts}.", counts.total());
         }
         _ => {}
     }
     Ok(())
-}
-
-/// The rows left on the terminal beside `taken` lines, a header, a footer and the next prompt.
-pub fn rows_that_fit(taken: usize) -> usize {
-    output::screen().map_or(DEFAULT_ROWS, |(_, rows)| rows.saturating_sub(taken + 4).max(8))
-}
-
-/// At most `rows` of the tasks that match: what needs attention, what runs, what is to come, and, in the room that is
-/// left, what ended last. It costs the same however many there are. The counts are of all that match.
-pub fn overview(
-    client: &Client,
-    query: &ListQuery,
-    rows: usize,
-    concerned: Option<&Owner>,
-) -> Result<(Vec<TaskView>, Counts)> {
-    use State::*;
-    let wanted = |state: &&State| query.state.as_ref().is_none_or(|names| names.contains(state.name()));
-    let mut counts = Counts::default();
-    let mut group = |states: &[State], reverse, owner: Option<&Owner>| -> Result<Vec<TaskView>> {
-        let state = joined(states.iter().filter(wanted), ",");
-        let owner = owner.map(Owner::to_string).or(query.owner.clone());
-        let mut query = ListQuery { state: Some(state), reverse, owner, limit: Some(rows), ..query.clone() };
-        let mut tasks = Vec::new();
-        while query.state.as_deref() != Some("") {
-            let page: TaskPage = client.fetch(&request(&query))?;
-            states.iter().for_each(|state| counts.0[*state as usize] = page.counts[*state]);
-            tasks.extend(page.tasks);
-            query.cursor = page.next;
-            // Only a search gives short pages.
-            if tasks.len() >= rows || query.cursor.is_none() {
-                break;
-            }
-        }
-        Ok(tasks)
-    };
-    let unsettled = [
-        group(&[Failed], true, concerned)?,
-        group(&[Blocked, Held], false, concerned)?,
-        group(&[Running, Paused], false, None)?,
-        group(&[Queued], false, None)?,
-        group(&[Waiting], false, None)?,
-    ];
-    let ended = group(&[Succeeded, Cancelled], true, None)?;
-
-    // Groups take rows in turn, so that a long one hides no other.
-    let mut shares = unsettled.each_ref().map(|_| 0);
-    let turns = (0..rows).flat_map(|round| unsettled.iter().enumerate().filter(move |(_, tasks)| tasks.len() > round));
-    turns.take(rows).for_each(|(index, _)| shares[index] += 1);
-    let shown = unsettled.into_iter().zip(shares).flat_map(|(tasks, share)| tasks.into_iter().take(share));
-    Ok((shown.chain(ended).take(rows).collect(), counts))
 }
 
 pub fn request(query: &ListQuery) -> Request {

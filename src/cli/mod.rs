@@ -21,6 +21,7 @@ mod ls;
 mod manual;
 mod origin;
 mod output;
+mod overview;
 mod plan;
 mod run;
 mod schedule;

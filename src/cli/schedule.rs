@@ -161,13 +161,9 @@ pub fn warn_unless_lasting(client: &Client) -> Result<()> {
     let status: Status = client.fetch(&Request::get("/v1/status"))?;
     let lingers = || Path::new("/var/lib/systemd/linger").join(status.user.as_str()).exists();
     if !status.supervised {
-        note!(
-            "Nothing starts this daemon after a reboot, and schedules fire only while it runs: `duly install` sees to that."
-        );
+        note!("To keep schedules firing after a logout or a reboot, run `duly install`.");
     } else if matches!(client.address, Address::Own(_)) && !lingers() {
-        note!(
-            "Your daemon stops when you log out, and its schedules with it: `loginctl enable-linger` keeps it running."
-        );
+        note!("To keep schedules firing after a logout or a reboot, run `loginctl enable-linger`.");
     }
     Ok(())
 }

@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use super::{
     client::{Answer, Client, Request, code},
-    describe, ls,
+    describe,
     output::{Format, Table, count, joined, note, say},
+    overview::{Room, overview},
     why,
 };
 use crate::{
@@ -153,7 +154,7 @@ fn job(client: &Client, job: JobView, now: Wall) -> Result<()> {
     say!()?;
 
     let query = ListQuery { job: Some(job.id), ..ListQuery::default() };
-    let (mut tasks, _) = ls::overview(client, &query, ls::rows_that_fit(shown.len() + 5), None)?;
+    let (mut tasks, _) = overview(client, &query, Room::for_a_glance(shown.len() + 5), None)?;
     let complete = tasks.len() as u64 >= job.tasks.total();
     if complete {
         tasks.sort_by_key(|task| task.id);

@@ -17,7 +17,7 @@ fn ls_leads_with_what_needs_attention() {
     busy().check(
         "$ duly ls
          Needs attention: 1 failed, 1 blocked.
-         ID  QUEUE       STATE      TASK
+         ID  QUEUE       STATE      DETAIL       TASK
          2               failed     exit 3       broken  exit 3
          3               blocked    by 2         echo next
          4   urgent      running    since …      gate go
@@ -65,7 +65,9 @@ fn a_long_list_into_a_closed_pipe_ends_quietly() {
          0
          $ duly ls --all | grep -c queued; duly ls 2> /dev/null | grep -c queued
          3000
-         100",
+         100
+         $ duly ls --limit 4 2> /dev/null | cut -d' ' -f1 | xargs
+         ID 2 3 3000 3001",
     );
 }
 
