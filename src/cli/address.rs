@@ -18,7 +18,7 @@ pub struct Options {
     pub socket: Option<PathBuf>,
     /// Your own daemon, even if the system has one
     #[arg(long, global = true, conflicts_with = "socket", display_order = 1001)]
-    user: bool,
+    pub user: bool,
 }
 
 #[derive(Clone, Debug)]

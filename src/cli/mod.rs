@@ -15,6 +15,7 @@ mod events;
 mod fields;
 mod filter;
 mod input;
+mod install;
 mod launch;
 mod logs;
 mod ls;
@@ -145,6 +146,9 @@ enum Command {
     #[command(after_help = "It listens on --socket, or else on duly.sock in its state folder.\n\n\
         Example:\n  duly daemon --cpus 4 --memory 8G")]
     Daemon(crate::daemon::Options),
+    /// Set duly up as a systemd service: yours or, for root, the system's
+    #[command(after_help = install::EXAMPLES)]
+    Install(install::Options),
     /// Be the parent of tasks; the daemon or systemd starts this
     #[command(after_help = "Example:\n  duly runner --state /var/lib/duly-runner --daemon-user duly")]
     Runner(crate::runner::Options),
@@ -198,7 +202,11 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Export => backup::export(&client()?)?,
         Command::Import(options) => backup::import(options, &client()?)?,
         Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
-        Command::Runner(options) => crate::runner::main(options)?,
+        Command::Install(options) => install::main(options, address.user)?,
+        Command::Runner(options) => {
+            crate::daemon::start_logging();
+            crate::runner::main(options)?
+        }
         Command::Cluster(command) => cluster::main(command, client)?,
         Command::Completions { shell } => manual::completions(shell, Cli::command())?,
         Command::Man { folder } => manual::pages(&folder, Cli::command())?,

@@ -11,6 +11,7 @@ use super::{
     client::{Answer, Client, Request},
     crontab, describe,
     fields::NewTask,
+    install::ENABLE_LINGER,
     origin,
     output::{Format, Table, count, joined, note, say},
 };
@@ -163,7 +164,7 @@ pub fn warn_unless_lasting(client: &Client) -> Result<()> {
     if !status.supervised {
         note!("To keep schedules firing after a logout or a reboot, run `duly install`.");
     } else if matches!(client.address, Address::Own(_)) && !lingers() {
-        note!("To keep schedules firing after a logout or a reboot, run `loginctl enable-linger`.");
+        note!("{ENABLE_LINGER}");
     }
     Ok(())
 }

@@ -48,6 +48,9 @@ use crate::{
 pub fn main(options: Options) -> Result<()> {
     service::start_logging();
     let options = options.absolute()?;
+    if options.check {
+        return options.settings().map(drop);
+    }
     env::set_current_dir("/")?;
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

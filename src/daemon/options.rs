@@ -33,6 +33,9 @@ pub struct Options {
     /// Use the runner that listens here, and start none
     #[arg(long, value_name = "PATH")]
     pub runner_socket: Option<PathBuf>,
+    /// Only check the configuration
+    #[arg(long)]
+    pub check: bool,
 }
 
 impl Options {

@@ -75,6 +75,14 @@ pub fn announce(socket: &Path, detail: &str) {
     report(&[NotifyState::Ready]);
 }
 
+/// The flag for the systemd that would give this user a scope, if there is one.
+pub fn manager() -> Option<&'static str> {
+    if nix::unistd::geteuid().is_root() {
+        return sd_notify::booted().ok()?.then_some("--system");
+    }
+    paths::connect(&Path::new(&env::var_os("XDG_RUNTIME_DIR")?).join("systemd/private")).ok().map(|_| "--user")
+}
+
 pub fn is_supervised() -> bool {
     env::var_os("NOTIFY_SOCKET").is_some()
 }

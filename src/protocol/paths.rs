@@ -25,7 +25,7 @@ pub fn user_config() -> io::Result<PathBuf> {
     Ok(xdg("XDG_CONFIG_HOME", ".config")?.join("duly/duly.toml"))
 }
 
-fn xdg(variable: &str, under_home: &str) -> io::Result<PathBuf> {
+pub fn xdg(variable: &str, under_home: &str) -> io::Result<PathBuf> {
     let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     named
         .or_else(|| Some(env::home_dir()?.join(under_home)))

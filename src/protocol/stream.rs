@@ -15,8 +15,8 @@
 //!   the result before it: ask the API how the attempt ended, and whether another follows on the same socket. A task
 //!   that ends with no attempt (cancelled in the queue, blocked) sends nothing, so watch the API meanwhile.
 //! - Closing the socket, or shutting down its writing half, cancels the task unless it has finished.
-//! - The runner closes the socket only if it stops or dies, on a frame that is not `Stdin`, or when another client
-//!   attaches to the task. Between attempts nothing is lost by that, and the client may attach again.
+//! - The runner closes the socket only if it stops or dies, on a frame that is not `Stdin`, when another client
+//!   attaches to the task, or when its user has too many. Between attempts nothing is lost by that, and the client may attach again.
 
 /// A tag, then the length of the payload as four bytes, least significant first.
 pub const HEADER: usize = 5;

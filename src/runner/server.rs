@@ -18,7 +18,7 @@ use super::{
     link::Link,
     load::{self, Sampler},
     notification::{self, is_notification},
-    output::{Logs, Reader},
+    output::{Logs, Reader, Readers},
     poll::{Poller, Ready, Source, Watched},
     process::{Descriptors, Subtree},
     results::Results,
@@ -58,8 +58,7 @@ pub struct Server {
     results: Results,
     sampler: Sampler,
     logs: Logs,
-    readers: FxHashMap<u64, Reader>,
-    readers_of: BTreeSet<(AttemptId, u64)>,
+    readers: Readers,
     control: Option<Control>,
     epoch: u64,
     /// Attempts that were asked for and have no result yet.
@@ -99,9 +98,8 @@ impl Server {
             door,
             signals,
             sampler: Sampler::default(),
+            readers: Readers::new(&logs),
             logs,
-            readers: FxHashMap::default(),
-            readers_of: BTreeSet::new(),
             control: None,
             epoch: 0,
             unfinished: FxHashSet::default(),
@@ -152,8 +150,8 @@ impl Server {
                     self.admit(purpose, link, descriptor, key, now);
                 }
             }
-            Source::Reader if ready.contains(Ready::EPOLLHUP) => self.drop_reader(key),
-            Source::Reader => self.pump_reader(key),
+            Source::Reader if ready.contains(Ready::EPOLLHUP) => self.readers.remove(key),
+            Source::Reader => self.readers.pump(key, &self.unfinished, &mut self.scratch),
             Source::Client => {
                 if self.supervisor.pump_client(Id(key), ready, now, &mut self.scratch) {
                     self.detached.insert(Id(key));
@@ -164,7 +162,7 @@ impl Server {
                 if !ready.contains(Ready::EPOLLIN) {
                     self.supervisor.close(key as usize, tag);
                 } else if let Some(attempt) = self.supervisor.read(key as usize, tag, &mut self.scratch) {
-                    self.pump_readers_of(attempt);
+                    self.readers.pump_all(attempt, &self.unfinished, &mut self.scratch);
                 }
             }
             Source::Discard => self.supervisor.discard(key, &mut self.scratch),
@@ -204,12 +202,12 @@ impl Server {
                 while !self.unfinished.contains(&attempt) && self.take_requests(now) {}
                 link.socket.rename(Source::Reader, key);
                 self.readers.insert(key, Reader::new(link, attempt, follow, format));
-                self.readers_of.insert((attempt, key));
-                self.pump_reader(key);
+                self.readers.pump(key, &self.unfinished, &mut self.scratch);
             }
             Purpose::Attach { task } => match descriptor.map(|socket| self.supervisor.attach(task, socket, now)) {
                 Some(Ok(())) => _ = self.detached.remove(&task),
-                _ => log::warn!("no usable socket came for the client of task {task}"),
+                Some(Err(error)) => log::warn!("turned away the client of task {task}: {error}"),
+                None => log::warn!("no socket came for the client of task {task}"),
             },
         }
     }
@@ -350,7 +348,7 @@ impl Server {
 
     fn publish(&mut self, finished: Finished) {
         self.unfinished.remove(&finished.attempt);
-        self.pump_readers_of(finished.attempt);
+        self.readers.pump_all(finished.attempt, &self.unfinished, &mut self.scratch);
         self.report(&Report::Finished(Box::new(finished.clone())));
         self.results.keep(finished);
     }
@@ -358,25 +356,6 @@ impl Server {
     fn report(&mut self, report: &Report) {
         if let Some(control) = &mut self.control {
             encode(report, &mut control.link.outbox);
-        }
-    }
-
-    fn pump_readers_of(&mut self, attempt: AttemptId) {
-        let keys = Vec::from_iter(self.readers_of.range((attempt, 0)..=(attempt, u64::MAX)).map(|(_, key)| *key));
-        keys.into_iter().for_each(|key| self.pump_reader(key));
-    }
-
-    fn pump_reader(&mut self, key: u64) {
-        let Some(reader) = self.readers.get_mut(&key) else { return };
-        let running = self.unfinished.contains(&reader.attempt);
-        if !reader.pump(&self.logs, running, &mut self.scratch).unwrap_or(false) {
-            self.drop_reader(key);
-        }
-    }
-
-    fn drop_reader(&mut self, key: u64) {
-        if let Some(reader) = self.readers.remove(&key) {
-            self.readers_of.remove(&(reader.attempt, key));
         }
     }
 }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
+    sys::socket::{getsockopt, sockopt::PeerCredentials},
+};
 
 use crate::{
     model::Id,
@@ -18,6 +21,7 @@ use crate::{
 };
 
 pub struct Client {
+    pub user: u32,
     link: Link,
     /// The task's standard input, made for its first attempt. Holding the reading end keeps unread input for the next.
     stdin: Option<PipeReader>,
@@ -27,9 +31,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(poller: &Poller, socket: OwnedFd, task: Id) -> io::Result<Self> {
+        let user = getsockopt(&socket, PeerCredentials)?.uid();
         let mut link = Link::new(poller, socket.into(), Source::Client, task.0)?;
         link.socket.want(Ready::EPOLLRDHUP);
-        Ok(Self { link, stdin: None, feed: None, unfed: BytesMut::new() })
+        Ok(Self { user, link, stdin: None, feed: None, unfed: BytesMut::new() })
     }
 
     pub fn stdin(&mut self, poller: &Poller, task: Id) -> io::Result<BorrowedFd<'_>> {

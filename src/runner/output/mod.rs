@@ -12,7 +12,11 @@ use std::{
     sync::Arc,
 };
 
-pub use self::{client::Client, reader::Reader, writer::Writer};
+pub use self::{
+    client::Client,
+    reader::{Reader, Readers},
+    writer::Writer,
+};
 use crate::model::AttemptId;
 
 /// The folder of logs: a file for each attempt that printed anything.

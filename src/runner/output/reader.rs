@@ -1,10 +1,13 @@
-//! Sending a log to one reader, a block at a time and only as fast as it reads.
+//! Sending logs to their readers, a block at a time and only as fast as each reads.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
 };
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Logs, layout::Extent};
 use crate::{
@@ -16,8 +19,44 @@ use crate::{
     runner::{link::Link, poll::Ready},
 };
 
+/// By the key of their connection.
+pub struct Readers {
+    logs: Logs,
+    all: FxHashMap<u64, Reader>,
+    by_attempt: BTreeSet<(AttemptId, u64)>,
+}
+
+impl Readers {
+    pub fn new(logs: &Logs) -> Self {
+        Self { logs: logs.clone(), all: FxHashMap::default(), by_attempt: BTreeSet::new() }
+    }
+
+    pub fn insert(&mut self, key: u64, reader: Reader) {
+        self.by_attempt.insert((reader.attempt, key));
+        self.all.insert(key, reader);
+    }
+
+    pub fn remove(&mut self, key: u64) {
+        if let Some(reader) = self.all.remove(&key) {
+            self.by_attempt.remove(&(reader.attempt, key));
+        }
+    }
+
+    pub fn pump(&mut self, key: u64, running: &FxHashSet<AttemptId>, scratch: &mut [u8]) {
+        let Some(reader) = self.all.get_mut(&key) else { return };
+        if !reader.pump(&self.logs, running.contains(&reader.attempt), scratch).unwrap_or(false) {
+            self.remove(key);
+        }
+    }
+
+    pub fn pump_all(&mut self, attempt: AttemptId, running: &FxHashSet<AttemptId>, scratch: &mut [u8]) {
+        let keys = Vec::from_iter(self.by_attempt.range((attempt, 0)..=(attempt, u64::MAX)).map(|(_, key)| *key));
+        keys.into_iter().for_each(|key| self.pump(key, running, scratch));
+    }
+}
+
 pub struct Reader {
-    pub attempt: AttemptId,
+    attempt: AttemptId,
     link: Link,
     follow: bool,
     format: LogFormat,
@@ -36,7 +75,7 @@ impl Reader {
 
     /// Sends a little more, and says whether there is more to come. The file is not kept open, so that a stuck
     /// reader pins neither a descriptor nor a removed log.
-    pub fn pump(&mut self, logs: &Logs, running: bool, scratch: &mut [u8]) -> io::Result<bool> {
+    fn pump(&mut self, logs: &Logs, running: bool, scratch: &mut [u8]) -> io::Result<bool> {
         let mut behind = true;
         if self.link.unsent() == 0 && !self.done {
             let file = match File::open(logs.path(self.attempt)) {

@@ -79,6 +79,11 @@ impl Descriptors {
         (self.limit.saturating_sub(Self::OWN + Self::SPARE) / 6).clamp(1, 10_000) as u32
     }
 
+    /// So that one user's queue of `duly run`s leaves room for the others'.
+    pub fn clients_a_user(self) -> usize {
+        self.limit as usize / 8
+    }
+
     pub fn check_attempt(self, newest: RawFd) -> io::Result<()> {
         Self::check(newest, self.limit.saturating_sub(Self::SPARE))
     }

@@ -3,12 +3,11 @@
 mod capture;
 mod orphans;
 mod start;
+mod streams;
 
 use std::{
     collections::{BTreeSet, VecDeque},
     fs::File,
-    io,
-    os::fd::OwnedFd,
     path::Path,
     time::{Duration, Instant},
 };
@@ -23,7 +22,7 @@ use super::{
     attempt::Attempt,
     load::Spent,
     output::{Client, Logs},
-    poll::{Poller, Ready},
+    poll::Poller,
     process::{self, Descriptors, Subtree, procfs::Children},
 };
 use crate::{
@@ -277,58 +276,6 @@ impl Supervisor {
                 attempt.tree.roots.iter().for_each(|root| _ = self.roots.remove(root));
                 self.kept.take(attempt.tree, pipes);
             }
-        }
-    }
-
-    /// Says whose log has grown.
-    pub fn read(&mut self, slot: usize, tag: Tag, scratch: &mut [u8]) -> Option<AttemptId> {
-        let running = self.running.get_mut(&slot)?;
-        let id = running.attempt.launch.attempt;
-        let bytes = running.capture.read(tag, scratch)?;
-        if let Some((client, _)) = self.clients.get_mut(&id.task).filter(|(_, attached_to)| *attached_to == Some(slot))
-        {
-            client.send(tag, bytes);
-            running.capture.listen(client.has_room());
-        }
-        Some(id)
-    }
-
-    /// A pipe has hung up with nothing in it.
-    pub fn close(&mut self, slot: usize, tag: Tag) {
-        if let Some(running) = self.running.get_mut(&slot) {
-            running.capture.close(tag);
-        }
-    }
-
-    pub fn discard(&mut self, key: u64, scratch: &mut [u8]) {
-        self.kept.discard(key, scratch);
-    }
-
-    /// An attempt that is running belongs to the client that it started with.
-    pub fn attach(&mut self, task: Id, socket: OwnedFd, now: Instant) -> io::Result<()> {
-        let client = Client::new(&self.launcher.poller, socket, task)?;
-        self.detach(task, now);
-        self.clients.insert(task, (client, None));
-        Ok(())
-    }
-
-    /// Says whether the client has gone.
-    pub fn pump_client(&mut self, task: Id, ready: Ready, now: Instant, scratch: &mut [u8]) -> bool {
-        let Some((client, attached_to)) = self.clients.get_mut(&task) else { return false };
-        if client.pump(ready, scratch).is_err() {
-            self.detach(task, now);
-            return true;
-        }
-        if let Some(running) = attached_to.and_then(|slot| self.running.get_mut(&slot)) {
-            running.capture.listen(client.has_room());
-        }
-        false
-    }
-
-    fn detach(&mut self, task: Id, now: Instant) {
-        if let Some((_, Some(slot))) = self.clients.remove(&task) {
-            self.change(slot, |attempt| attempt.end(Outcome::Cancelled, now));
-            self.running.entry(slot).and_modify(|running| running.capture.listen(true));
         }
     }
 }

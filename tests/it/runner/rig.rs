@@ -48,7 +48,7 @@ impl Rig {
         let folder = TempDir::new().unwrap();
         let process = spawn(folder.path(), setup);
         let mut rig = Self { process, folder, control: None, passed_over: VecDeque::new(), tasks: 0 };
-        rig.connect();
+        assert_eq!(rig.connect().cgroups, in_cgroups());
         rig
     }
 
@@ -195,11 +195,15 @@ impl Drop for Rig {
     }
 }
 
-/// `DULY_TEST_SCOPE` runs the same tests with cgroups, where the user's systemd can delegate them.
+/// tests/vm runs the same tests with cgroups, as root.
+fn in_cgroups() -> bool {
+    std::env::var_os("DULY_TEST_CGROUPS").is_some()
+}
+
 fn spawn(folder: &Path, setup: &str) -> Child {
-    let (scope, flag) = match std::env::var_os("DULY_TEST_SCOPE") {
-        Some(_) => ("systemd-run --user --scope --quiet -p Delegate=yes", "--delegated"),
-        None => ("", ""),
+    let (scope, flag) = match in_cgroups() {
+        true => ("systemd-run --scope --quiet -p Delegate=yes", "--delegated"),
+        false => ("", ""),
     };
     let script = format!("{setup}\nexec {scope} \"$0\" runner --state state {flag}");
     let mut shell = Command::new("/bin/sh");
