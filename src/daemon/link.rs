@@ -52,7 +52,7 @@ impl Address {
     pub fn socket(path: PathBuf) -> Self {
         Self::new(path.display().to_string(), move || {
             let path = paths::ShortPath::new(&path);
-            async move { UnixStream::connect(path?).await }
+            async move { UnixStream::connect(&path?).await }
         })
     }
 

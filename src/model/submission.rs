@@ -104,13 +104,15 @@ impl Submission {
         if spec.tasks.is_empty() {
             return Err(Refusal::invalid("the job has no tasks"));
         }
-        if spec.tasks.len() > MAX_JOB_TASKS {
-            let message = format!("the job has {} tasks, over the limit of {MAX_JOB_TASKS}", spec.tasks.len());
-            return Err(Refusal::new(Code::TooLarge, message));
-        }
+        Self::check_size(spec.tasks.len())?;
         check_labels(spec.name.iter().chain(&spec.key))
             .map_err(|fault| Refusal::invalid(format!("the job {fault}")))?;
         Self::new(owner, Some(JobTitle { name: spec.name, key: spec.key }), &spec.defaults, spec.tasks, periodic)
+    }
+
+    pub fn check_size(tasks: usize) -> Result<(), Refusal> {
+        let message = || format!("the job has {tasks} tasks, over the limit of {MAX_JOB_TASKS}");
+        if tasks > MAX_JOB_TASKS { Err(Refusal::new(Code::TooLarge, message())) } else { Ok(()) }
     }
 
     fn new(

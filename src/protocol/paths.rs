@@ -46,7 +46,7 @@ pub fn runner_socket(runner_state: &Path) -> PathBuf {
 }
 
 pub fn connect(socket: &Path) -> io::Result<UnixStream> {
-    UnixStream::connect(ShortPath::new(socket)?)
+    UnixStream::connect(&ShortPath::new(socket)?)
 }
 
 /// Listens with these permissions, in place of a socket that nothing listens on any more.
@@ -55,7 +55,7 @@ pub fn listen(socket: &Path, mode: u32) -> io::Result<UnixListener> {
     if is_socket && connect(socket).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
         fs::remove_file(socket)?;
     }
-    let listener = UnixListener::bind(ShortPath::new(socket)?)?;
+    let listener = UnixListener::bind(&ShortPath::new(socket)?)?;
     fs::set_permissions(socket, Permissions::from_mode(mode))?;
     Ok(listener)
 }

@@ -1,11 +1,16 @@
 //! Showing and listing jobs, and turning job files into JSON and back.
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use super::{
     call::{self, Answer, BODY, Call, JSON, PAGE_BYTES, json},
     tasks, views,
 };
 use crate::{
-    model::{Code, Id, JobSpec, Refusal, document::JobFile},
+    model::{
+        Code, Id, JobSpec, MAX_JOB_TASKS, Refusal, Size, Submission,
+        document::{self, JobFile},
+    },
     protocol::api::{JobPage, PageQuery},
     scheduler::{JobStanding, Survey},
 };
@@ -36,9 +41,32 @@ pub async fn list(mut call: Call) -> Answer {
     call.large_json(page).await
 }
 
+/// A task of three bytes takes hundreds in memory, so a body that could hold too many is counted before it is read.
+pub fn from_json(bytes: &[u8]) -> Result<JobSpec, Refusal> {
+    #[derive(Deserialize)]
+    struct Probe {
+        tasks: Vec<IgnoredAny>,
+    }
+    if bytes.len() > MAX_JOB_TASKS * "{},".len() {
+        let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
+        let Probe { tasks } = document::json(BODY, 1, text).map_err(Refusal::invalid)?;
+        Submission::check_size(tasks.len())?;
+    }
+    call::parse(bytes)
+}
+
+/// TOML cannot be counted without being read, so a job file has a lower limit.
+pub fn from_file(bytes: &[u8]) -> Result<(JobFile<'_>, JobSpec), Refusal> {
+    const LARGEST: Size = Size(4 << 20);
+    if bytes.len() as u64 > LARGEST.0 {
+        let message = format!("the job file is over the limit of {LARGEST}; send it as JSON, or with `duly submit`");
+        return Err(Refusal::new(Code::TooLarge, message));
+    }
+    JobFile::new(BODY, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
+}
+
 pub async fn read_file(mut call: Call) -> Answer {
-    let read = |bytes: &[u8]| JobFile::new(BODY, bytes).and_then(|file| file.job()).map_err(Refusal::invalid);
-    let document = call.digest(move |bytes| Ok(call::line(&read(bytes)?))).await?;
+    let document = call.digest(|bytes| Ok(call::line(&from_file(bytes)?.1))).await?;
     Ok(call.large(JSON, document))
 }
 
@@ -46,6 +74,6 @@ pub async fn write_file(mut call: Call) -> Answer {
     let write = |job: JobSpec| {
         toml::to_string(&job).map_err(|error| Refusal::invalid(format!("TOML cannot hold this job: {error}")))
     };
-    let file = call.digest(move |bytes| write(call::parse(bytes)?)).await?;
+    let file = call.digest(move |bytes| write(from_json(bytes)?)).await?;
     Ok(call.large("application/toml", file.into()))
 }

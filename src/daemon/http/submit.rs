@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::{
     App, Origin,
-    call::{self, Answer, BODY, Call, created_if, json},
-    schedules, views,
+    call::{self, Answer, Call, created_if, json},
+    jobs, schedules, views,
 };
 use crate::{
     daemon::{
         core::{Core, Pending},
         service,
     },
-    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, TaskSpec, document::JobFile},
+    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, TaskSpec},
     protocol::api::{SubmitQuery, Submitted},
     scheduler::{Accepted, Scheduler, Ticket},
 };
@@ -84,10 +84,10 @@ pub async fn read_job<T: Send + 'static>(
     let is_file = call.has_toml();
     call.digest(move |bytes| {
         if !is_file {
-            return make(call::parse(bytes)?, bytes.len());
+            return make(jobs::from_json(bytes)?, bytes.len());
         }
-        let file = JobFile::new(BODY, bytes).map_err(Refusal::invalid)?;
-        make(file.job().map_err(Refusal::invalid)?, bytes.len()).map_err(|refusal| file.locate(refusal))
+        let (file, job) = jobs::from_file(bytes)?;
+        make(job, bytes.len()).map_err(|refusal| file.locate(refusal))
     })
     .await
 }

@@ -1,0 +1,139 @@
+//! Export and import, and the store of each format.
+
+use std::{fs, path::Path};
+
+use duly::{
+    model::{Id, Outcome, State},
+    protocol::api::{Imported, ScheduleView},
+};
+use serde_json::{Value, json};
+
+use crate::harness::{Daemon, gate};
+
+/// Job 1 of tasks 2 (succeeded), 3 (failed) and 4 (blocked); task 5, held, after 2; and a paused schedule.
+fn populate(daemon: &Daemon) {
+    let base_env = json!({ "PATH": "/bin", "LONG": "x".repeat(5_000) });
+    let tasks = json!([
+        { "name": "a", "command": ["true"], "key": "first" },
+        { "name": "b", "command": "test $DULY_ATTEMPT = 2", "after": "a", "within": "1m", "locks": "db" },
+        { "name": "c", "command": "cat", "after": "b", "stdin": { "base64": "/w==" } },
+    ]);
+    let job = json!({ "name": "job", "defaults": { "base_env": base_env, "cwd": "/" }, "tasks": tasks });
+    daemon.post("/v1/jobs", job).ok::<Value>();
+    daemon.wait(&[]);
+    daemon.post("/v1/drain", json!({})).ok::<Value>();
+    daemon
+        .post("/v1/tasks", json!({ "command": "echo $A", "after": [2], "env": { "A": "a" }, "cwd": "/" }))
+        .ok::<Value>();
+    daemon.post("/v1/tasks/5/hold", json!({})).ok::<Value>();
+    let schedule = json!({ "name": "nightly", "schedule": "@daily", "tasks": [{ "command": "true" }] });
+    daemon.post("/v1/jobs", schedule).ok::<Value>();
+    daemon.post("/v1/schedules/nightly/pause", json!({})).ok::<Value>();
+}
+
+fn import(daemon: &Daemon, export: &str) -> (u64, u64, u64, bool) {
+    let Imported { tasks, schedules, skipped, renumbered } = daemon.send("POST /v1/import", export).ok();
+    (tasks, schedules, skipped, renumbered)
+}
+
+#[test]
+fn an_export_comes_back_as_it_was_and_only_once() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    populate(&old);
+    let export = old.get("/v1/export").text();
+    assert_eq!(export.matches("LONG").count(), 1);
+    assert_eq!(import(&old, &export), (0, 0, 4, false));
+    assert_eq!(import(&new, &export), (4, 1, 0, false));
+    assert_eq!(import(&new, &export), (0, 0, 4, false));
+    assert_eq!(new.get("/v1/export").text(), export);
+}
+
+#[test]
+fn where_ids_are_taken_tasks_get_new_ones_and_go_on_from_where_they_were() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    populate(&old);
+    let export = old.get("/v1/export").text();
+    new.wait(&[new.sh("true"), new.sh("true")]);
+    assert_eq!(import(&new, &export), (4, 1, 0, true));
+    assert_eq!(import(&new, &export), (0, 0, 4, false));
+    assert_eq!(json!(new.task(Id(7)).spec.after), json!([4]));
+    assert!(new.get("/v1/schedules/nightly").ok::<ScheduleView>().paused);
+
+    new.post("/v1/tasks/3/retry", json!({})).ok::<Value>();
+    new.post("/v1/tasks/7/release", json!({})).ok::<Value>();
+    assert!(new.wait(&[]).tasks.all_succeeded());
+    assert_eq!((new.get("/v1/tasks/6/log").body, new.log(Id(7))), (vec![0xff], "a\n".into()));
+}
+
+#[test]
+fn what_was_running_is_imported_as_lost() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    let id = old.until_state(old.sh(&gate("never")), State::Running).id;
+    import(&new, &old.get("/v1/export").text());
+    assert_eq!((new.task(id).state, new.task(id).attempts[0].outcome), (State::Failed, Some(Outcome::Lost)));
+}
+
+#[test]
+fn a_file_with_a_fault_anywhere_imports_nothing() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    populate(&old);
+    let export = old.get("/v1/export").text();
+    for (faulty, saying) in [
+        (export.replace("{\"end\":{}}", ""), "cut short"),
+        (export.replace("@daily", "@dayly"), "request:8"),
+        (export.replace("echo $A", ""), "request:7: the task has an empty command"),
+        (export.replacen("\"after\":[2]", "\"after\":[4]", 1), "cycle"),
+        (export.replace("\"id\":5", "\"id\":4"), "out of order"),
+        (export.replace("\"version\":1", "\"version\":2"), "version 2"),
+        ("{\"command\":\"true\"}".into(), "not what `duly export` writes"),
+    ] {
+        new.send("POST /v1/import", faulty).refused(400, saying);
+    }
+    assert_eq!(new.status().tasks.total(), 0);
+    assert_eq!(import(&new, &format!("\u{feff}{}", export.replace('\n', "\r\n\r\n"))), (4, 1, 0, false));
+}
+
+fn fixture(format: u32) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
+}
+
+fn copy_store(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for file in ["conf", "db", "format", "witness"] {
+        fs::copy(from.join(file), to.join(file)).unwrap();
+    }
+}
+
+/// If this fails, a stored type has changed, and so must `store::FORMAT`.
+#[test]
+fn a_store_of_each_format_still_opens() {
+    for fixture in (1..=duly::store::FORMAT).map(fixture) {
+        let mut daemon = Daemon::new("keep = '36500d'");
+        copy_store(&fixture, &daemon.state.join("store"));
+        daemon.resume();
+        let read = |file| fs::read_to_string(fixture.join(file)).unwrap();
+        // Wall times are worked out from steady ones, and so depend on this machine's clock.
+        let without_since = |export: String| {
+            Vec::from_iter(export.lines().map(|line| {
+                let mut line: Value = serde_json::from_str(line).unwrap();
+                line.get_mut("task").map(|task| task["since"].take());
+                line
+            }))
+        };
+        assert_eq!(without_since(daemon.get("/v1/export").text()), without_since(read("export.jsonl")));
+        assert_eq!(daemon.get("/v1/events").text(), read("events.jsonl"));
+        assert!(daemon.status().drained);
+    }
+}
+
+#[test]
+#[ignore = "writes the fixture of a new format"]
+fn write_the_fixture_of_this_format() {
+    let (mut daemon, fixture) = (Daemon::start(""), fixture(duly::store::FORMAT));
+    assert!(!fixture.exists(), "a fixture is never replaced");
+    populate(&daemon);
+    let documents = [("export.jsonl", daemon.get("/v1/export")), ("events.jsonl", daemon.get("/v1/events"))];
+    daemon.end(nix::sys::signal::Signal::SIGTERM);
+    copy_store(&daemon.state.join("store"), &fixture);
+    documents.into_iter().for_each(|(file, answer)| fs::write(fixture.join(file), answer.body).unwrap());
+}

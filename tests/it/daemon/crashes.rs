@@ -1,0 +1,189 @@
+//! Nothing acknowledged is lost, and nothing starts twice, whenever the daemon or the runner dies.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use duly::{
+    model::{Id, Outcome, Span, State, Wall},
+    protocol::api::{Altered, JobPage, TaskView},
+};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Api, Daemon, gate, scale, signal, until};
+
+#[test]
+fn a_running_task_outlives_the_daemon_and_its_result_waits_for_the_next() {
+    let mut daemon = Daemon::start("");
+    let id = daemon.sh(&format!("echo $$ >> starts; {}; echo out; exit 7", gate("go")));
+    let pid = daemon.until_lines("starts", 1)[0].parse().unwrap();
+    assert!(daemon.end(Signal::SIGTERM).success() && !daemon.socket.exists());
+    daemon.resume();
+    assert_eq!(daemon.task(id).state, State::Running);
+
+    let runner = daemon.runner_pid();
+    daemon.end(Signal::SIGKILL);
+    daemon.write("go", "");
+    until("the task and then its runner have gone", || {
+        [pid, runner].iter().all(|pid| !crate::harness::is_alive(*pid)).then_some(())
+    });
+    daemon.resume();
+    assert_eq!(daemon.finished(id).attempts[0].exit_code, Some(7));
+    assert_eq!((daemon.log(id).as_str(), daemon.read("starts").lines().count()), ("out\n", 1));
+}
+
+#[test]
+fn a_half_run_graph_resumes_after_a_crash_and_a_retry_repeats_nothing_that_succeeded() {
+    let mut daemon = Daemon::start("");
+    let task = |name: &str, after: &[&str], then: &str| json!({ "name": name, "after": after, "command": format!("echo {name} >> ran; {then}") });
+    let tasks =
+        [task("a", &[], ""), task("b", &["a"], &gate("go")), task("c", &["b"], "test -e fixed"), task("d", &["c"], "")];
+    let job = daemon.submit(json!({ "tasks": tasks }));
+    daemon.until_lines("ran", 2);
+    daemon.restart(Signal::SIGKILL);
+    daemon.write("go", "");
+    assert_eq!(daemon.wait(&[job]).tasks.to_string(), "1 blocked, 2 succeeded, 1 failed");
+    daemon.restart(Signal::SIGKILL);
+    daemon.write("fixed", "");
+    daemon.post(&format!("/v1/tasks/{job}/retry"), json!({})).ok::<Altered>();
+    assert!(daemon.wait(&[job]).tasks.all_succeeded());
+    assert_eq!(daemon.read("ran"), "a\nb\nc\nc\nd\n");
+}
+
+#[test]
+fn a_large_job_is_there_whole_or_not_at_all() {
+    let mut daemon = Daemon::start("");
+    let job = json!({ "defaults": { "command": "true", "at": "1h" }, "tasks": vec![json!({}); 20_000] }).to_string();
+    let (api, before) = (Api::clone(&daemon), daemon.metric("duly_commit_seconds_count"));
+    let submitting = thread::spawn(move || api.try_send("POST /v1/jobs", "application/json", job.as_bytes()));
+    until("some of it is stored", || (daemon.metric("duly_commit_seconds_count") > before + 2.0).then_some(()));
+    daemon.restart(Signal::SIGKILL);
+    let acknowledged = submitting.join().unwrap().is_ok();
+    let total = daemon.status().tasks.total();
+    assert!(total == 20_000 || total == 0 && !acknowledged, "{total} tasks");
+}
+
+#[test]
+fn a_schedule_fires_once_for_each_time_across_crashes() {
+    let mut daemon = Daemon::start("");
+    let tasks = [json!({ "command": "echo $DULY_TASK_ID >> fired" })];
+    daemon.submit(json!({ "name": "tick", "schedule": "* * * * * *", "overlap": "allow", "tasks": tasks }));
+    let second = |wall: Wall| wall.0 / Span::SECOND.0 as i64;
+    for round in 0..4 {
+        // Each kill comes a little longer after a firing is due.
+        let due = Wall((second(Wall::now()) + 1) * Span::SECOND.0 as i64);
+        thread::sleep((due + Span(round * round * 400) - Wall::now()).into());
+        daemon.restart(Signal::SIGKILL);
+        let latest = daemon.get("/v1/jobs").ok::<JobPage>().jobs.remove(0);
+        assert!(latest.submitted_at >= due, "the firing at {due} was lost");
+    }
+    daemon.post("/v1/schedules/tick/pause", json!({})).ok::<Value>();
+    daemon.wait(&[]);
+    let jobs = daemon.get("/v1/jobs").ok::<JobPage>().jobs;
+    assert_eq!(BTreeSet::from_iter(jobs.iter().map(|job| second(job.submitted_at))).len(), jobs.len());
+    assert_eq!(daemon.read("fired").lines().count(), jobs.len());
+}
+
+/// `DULY_TEST_KILLS=500` is the long form of these two.
+#[test]
+fn killing_the_daemon_loses_and_repeats_nothing() {
+    kill_under_load(scale("DULY_TEST_KILLS", 50), false);
+}
+
+#[test]
+fn killing_the_runner_too_loses_only_attempts_that_it_had() {
+    kill_under_load(scale("DULY_TEST_KILLS", 20), true);
+}
+
+fn kill_under_load(rounds: u64, runner_too: bool) {
+    let mut daemon = Daemon::start("");
+    let (api, stop) = (Api::clone(&daemon), AtomicBool::new(false));
+    let mut killed_runners = Vec::new();
+    let acknowledged = thread::scope(|threads| {
+        let clients = [0, 1].map(|client| {
+            threads.spawn({
+                let (api, stop) = (&api, &stop);
+                move || submit_until(stop, api, client)
+            })
+        });
+        for _ in 0..rounds {
+            let pause = |most| thread::sleep(Duration::from_micros(fastrand::u64(..most)));
+            if fastrand::u8(..4) > 0 {
+                assert!(daemon.is_listening());
+            }
+            pause(40_000);
+            if runner_too && fastrand::bool() {
+                assert!(daemon.is_listening());
+                signal(daemon.runner_pid(), Signal::SIGKILL);
+                killed_runners.push(Wall::now());
+                pause(10_000);
+                if fastrand::bool() {
+                    continue;
+                }
+            }
+            daemon.end(Signal::SIGKILL);
+            daemon.spawn(daemon.command());
+        }
+        stop.store(true, Ordering::Relaxed);
+        BTreeMap::from_iter(clients.into_iter().flat_map(|client| client.join().unwrap()))
+    });
+    assert!(daemon.is_listening());
+    let all = daemon.wait(&[]).tasks;
+    assert_eq!(all.total(), acknowledged.len() as u64);
+
+    let starts = daemon.read("starts");
+    let started = BTreeSet::from_iter(starts.lines());
+    assert_eq!(started.len(), starts.lines().count(), "a task started twice");
+    let mut lost = 0;
+    for (id, (name, status)) in acknowledged {
+        let TaskView { name: stored, attempts, .. } = daemon.task(id);
+        assert_eq!((stored.as_ref(), attempts.len()), (Some(&name), 1));
+        match attempts[0].outcome {
+            Some(Outcome::Lost) => lost += 1,
+            _ => assert!(attempts[0].exit_code == Some(status) && started.contains(name.as_str()), "{attempts:?}"),
+        }
+    }
+    // What a runner can have: two running, and those recorded ahead or whose results were on their way.
+    assert!(
+        lost <= killed_runners.len() * 64,
+        "{lost} attempts were lost, with {} runners killed",
+        killed_runners.len()
+    );
+    let is_left_over =
+        |process: &fs::DirEntry| fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == daemon.folder);
+    until("no process is left over", || {
+        (!fs::read_dir("/proc").unwrap().flatten().any(|p| is_left_over(&p))).then_some(())
+    });
+    println!("{rounds} rounds, {} of them of the runner: {all}; {lost} lost", killed_runners.len());
+}
+
+/// Submits tasks and small jobs, each again under its key until it is acknowledged. Gives each task's name and status.
+fn submit_until(stop: &AtomicBool, api: &Api, client: u32) -> Vec<(Id, (String, i32))> {
+    let mut acknowledged = Vec::new();
+    for round in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
+        let wanted = Vec::from_iter(
+            (0..if round % 4 == 0 { 8 } else { 1 }).map(|n| (format!("{client}-{round}-{n}"), (round + n) % 3)),
+        );
+        let task = |(name, status): &(String, i32)| {
+            let linger = if fastrand::u8(..40) == 0 { "sleep 999 & sleep 0.02;" } else { "" };
+            json!({ "name": name, "command": format!("echo {name} >> starts; {linger} exit {status}"), "cwd": api.folder })
+        };
+        let (call, mut body) = match &wanted[..] {
+            [only] => ("POST /v1/tasks", task(only)),
+            many => ("POST /v1/jobs", json!({ "tasks": Vec::from_iter(many.iter().map(task)) })),
+        };
+        body["key"] = json!(wanted[0].0);
+        let answer: Value = until("it is acknowledged", || {
+            serde_json::from_slice(&api.try_send(call, "application/json", body.to_string().as_bytes()).ok()?.body).ok()
+        });
+        let first = answer["id"].as_u64().unwrap_or_else(|| panic!("{answer}")) + u64::from(wanted.len() > 1);
+        acknowledged.extend((first..).map(Id).zip(wanted));
+        thread::sleep(Duration::from_millis(5));
+    }
+    acknowledged
+}

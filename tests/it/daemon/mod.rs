@@ -1,0 +1,12 @@
+//! The daemon with its real runner and store, through its API.
+
+mod admission;
+mod api;
+mod backup;
+mod churn;
+mod crashes;
+mod documents;
+mod notifications;
+mod refusals;
+mod root;
+mod service;

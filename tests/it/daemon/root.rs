@@ -1,0 +1,148 @@
+//! What takes root to set up: other users, and a small disk. `cargo test --test it root:: -- --ignored` runs these.
+
+use std::{
+    fs::{self, Permissions},
+    io::{Read, Write},
+    os::unix::fs::PermissionsExt,
+    process::Command,
+    thread,
+};
+
+use duly::{
+    model::{Id, State},
+    protocol::api::{Altered, JobView, Schedules, TaskPage, TaskView},
+};
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::signal::Signal,
+};
+use serde_json::{Value, json};
+
+use crate::harness::{Daemon, gate, until};
+
+/// Users that every Debian system has.
+const BIN: u32 = 2;
+const NOBODY: u32 = 65_534;
+
+fn as_user<T: Send>(uid: u32, act: impl FnOnce() -> T + Send) -> T {
+    let become_user = || {
+        // SAFETY: it takes no pointers. Unlike the C library's function, it changes only the thread that calls it.
+        assert_eq!(unsafe { libc::syscall(libc::SYS_setresuid, uid, uid, uid) }, 0);
+        act()
+    };
+    thread::scope(|threads| threads.spawn(become_user).join().unwrap())
+}
+
+/// With its socket open, as the system's is to its group.
+fn shared() -> Daemon {
+    let mut daemon = Daemon::new("");
+    daemon.setup = "ulimit -n 1024".into();
+    daemon.resume();
+    fs::set_permissions(&daemon.folder, Permissions::from_mode(0o755)).unwrap();
+    assert!(as_user(NOBODY, || daemon.connect().is_err()), "a user's own daemon is open to others");
+    for (path, mode) in [(&daemon.state, 0o711), (&daemon.socket, 0o666)] {
+        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    }
+    daemon
+}
+
+#[test]
+#[ignore = "needs root"]
+fn others_see_that_a_task_exists_and_nothing_of_its_text_and_cannot_change_it() {
+    let daemon = shared();
+    as_user(BIN, || {
+        let task = json!({
+            "name": "secret", "command": "id -un; false # secret", "env": { "A": "secret" }, "locks": "secret",
+            "key": "secret", "notify": "true # secret", "cpus": 2,
+        });
+        daemon.submit(json!({ "name": "secret", "tasks": [task, { "command": ["secret"] }] }));
+        daemon.submit(json!({ "name": "secret", "schedule": "@yearly", "tasks": [{ "command": "true" }] }));
+        daemon.wait(&[]);
+        assert_eq!((daemon.log(Id(2)).as_str(), daemon.events("").len()), ("bin\n", 2));
+    });
+    as_user(NOBODY, || {
+        let task: TaskView = daemon.task(Id(2));
+        assert_eq!((task.owner.as_str(), task.state, json!(task.spec.cpus)), ("bin", State::Failed, json!(2)));
+        for path in ["tasks", "tasks/3", "jobs", "jobs/1", "events", "schedules", "export", "forecast", "status"] {
+            let answer = daemon.get(&format!("/v1/{path}"));
+            assert!(answer.status == 200 && !answer.text().contains("secret"), "{path}: {}", answer.text());
+        }
+        assert!(daemon.get("/v1/tasks?search=secret").ok::<TaskPage>().tasks.is_empty());
+        assert_eq!(daemon.status().attention.failed, 0);
+        for path in ["tasks/2?env=true", "tasks/2/log", "jobs/1/plan"] {
+            daemon.get(&format!("/v1/{path}")).refused(403, "belongs to bin");
+        }
+        for verb in ["cancel", "retry", "hold", "release", "remove"] {
+            daemon.post(&format!("/v1/tasks/2/{verb}"), json!({})).refused(403, "belongs to bin");
+            daemon
+                .post(&format!("/v1/{verb}"), json!({ "select": { "owner": "bin" }, "search": "s" }))
+                .refused(403, "only bin");
+            assert_eq!(daemon.post(&format!("/v1/{verb}"), json!({})).ok::<Altered>().tasks, 0);
+        }
+        daemon.post("/v1/tasks/2/edit", json!({ "command": "true" })).refused(403, "belongs to bin");
+        daemon.send("DELETE /v1/schedules/secret?owner=bin", "").refused(403, "only bin");
+        for path in ["drain", "resume", "stop", "import"] {
+            daemon.post(&format!("/v1/{path}"), json!({})).refused(403, "only root");
+        }
+        assert!(fs::read(daemon.state.join("store/db")).is_err() && fs::read_dir(daemon.state.join("runner")).is_err());
+    });
+    assert_eq!(daemon.get("/v1/jobs/1").ok::<JobView>().name.as_deref(), Some("secret"));
+    assert_eq!(daemon.get("/v1/schedules").ok::<Schedules>().schedules.len(), 1);
+    assert_eq!(daemon.post("/v1/tasks/1/remove", json!({})).ok::<Altered>().tasks, 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_users_connections_bodies_and_unread_streams_do_not_stop_another() {
+    let daemon = shared();
+    let _held = as_user(NOBODY, || {
+        daemon.wait(&[daemon.sh("head -c 10M /dev/zero")]);
+        let requests =
+            ["GET /v1/tasks/1/log HTTP/1.0\r\n\r\n", "POST /v1/jobs HTTP/1.0\r\nContent-Length: 100000000\r\n\r\n{"];
+        let open = |request: &str| {
+            daemon.connect().and_then(|mut stream| stream.write_all(request.as_bytes()).map(|()| stream))
+        };
+        let held = Vec::from_iter(requests.iter().cycle().take(200).flat_map(|request| open(request)));
+        until("it is refused", || {
+            let mut answer = String::new();
+            open("GET /v1/status HTTP/1.0\r\n\r\n").ok()?.read_to_string(&mut answer).ok();
+            answer.contains("nobody is at the limit of 125 connections").then_some(())
+        });
+        held
+    });
+    as_user(BIN, || {
+        let job = daemon.submit(json!({ "tasks": [{ "command": "wc -c", "stdin": "x".repeat(1 << 20) }] }));
+        daemon.wait(&[job]);
+        assert_eq!(daemon.log(Id(job.0 + 1)), "1048576\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn on_a_full_disk_submissions_are_refused_and_all_else_goes_on() {
+    // The mount is seen by this thread and its children alone, and goes with them.
+    unshare(CloneFlags::CLONE_NEWNS).unwrap();
+    let run = |script: &str| Command::new("sh").args(["-c", script]).output().unwrap().status.success();
+    let mut daemon = Daemon::new("");
+    let state = daemon.state.display().to_string();
+    assert!(run(&format!("mount --make-rprivate / && mkdir {state} && mount -t tmpfs -o size=80m none {state}")));
+    daemon.resume();
+    let running = daemon.until_state(daemon.sh(&format!("{}; echo done", gate("go"))), State::Running).id;
+    let waiting = daemon.submit(json!({ "tasks": vec![json!({ "command": "true", "at": "1h" }); 2_000] }));
+    let kept = daemon.add(json!({ "command": "true", "at": "1h" }));
+
+    assert!(!run(&format!("cat /dev/zero > {state}/filler")));
+    daemon.post("/v1/tasks", json!({ "command": "true" })).refused(507, "too full");
+    assert!(daemon.status().disk_low && daemon.metric("duly_disk_low") == 1.0);
+    daemon.write("go", "");
+    assert_eq!(daemon.finished(running).state, State::Succeeded);
+    assert_eq!(daemon.post(&format!("/v1/tasks/{waiting}/remove"), json!({})).ok::<Altered>().tasks, 2_000);
+    daemon.restart(Signal::SIGKILL);
+
+    fs::remove_file(daemon.state.join("filler")).unwrap();
+    assert_eq!(daemon.finished(daemon.sh("true")).state, State::Succeeded);
+    assert_eq!((daemon.task(kept).state, daemon.status().tasks.total()), (State::Waiting, 3));
+    daemon.post("/v1/stop", json!({})).ok::<Value>();
+    daemon.exit();
+    assert!(run(&format!("umount --lazy {state}")));
+}
