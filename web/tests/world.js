@@ -3,10 +3,11 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 /** @import { Page } from "playwright-core" */
@@ -25,6 +26,17 @@ async function start(...args) {
   const ended = once(child, "exit");
   const [line] = await Promise.race([once(child.stdout, "data"), ended.then(() => assert.fail(complaints))]);
   return { line: String(line).trim(), stop: () => (child.kill(), ended) };
+}
+
+/** Ends a runner, which would outlive its daemon for as long as it has tasks. @param {number} pid */
+async function end(pid) {
+  try {
+    process.kill(pid);
+    // An orphan that nothing reaps stays as a zombie, whose command line is empty.
+    while (readFileSync(`/proc/${pid}/cmdline`).length > 0) await setTimeout(10);
+  } catch (error) {
+    assert.match(String(error), /ESRCH|ENOENT/);
+  }
 }
 
 class World {
@@ -54,14 +66,14 @@ class World {
     execFileSync(DULY, ["--socket", this.socket, ...args], {
       cwd: this.folder,
       encoding: "utf8",
-      maxBuffer: 1e8,
+      stdio: "pipe",
     }).trim();
 
   /** @param {object} job */
-  submit(job) {
+  submit = (job) => {
     writeFileSync(this.path("job.json"), JSON.stringify(job));
     return this.duly("submit", "job.json");
-  }
+  };
 
   /** A command that runs until `open` is called with the same name. @param {string} name */
   gate = (name) => `until [ -e ${this.path(name)} ]; do sleep 0.05; done`;
@@ -84,12 +96,10 @@ class World {
   async close() {
     await this.page.close();
     await this.ui?.stop();
-    // A runner stays for as long as it has tasks.
-    this.duly("cancel", "--all");
-    this.duly("drain");
-    while (JSON.parse(this.duly("status", "--json")).tasks.running > 0) await new Promise(setImmediate);
+    const [{ runner_pid: runner }] = JSON.parse(this.duly("status", "--json")).nodes;
     await this.daemon?.stop();
-    rmSync(this.folder, { recursive: true, force: true, maxRetries: 10 });
+    await end(runner);
+    rmSync(this.folder, { recursive: true });
   }
 }
 

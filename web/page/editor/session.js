@@ -63,7 +63,9 @@ export class Session {
   addTask() {
     this.change(() => this.draft.add());
     this.canvas.select(this.canvas.selected);
-    this.panel.querySelector("input")?.select();
+    const name = this.panel.querySelector("input");
+    name?.focus();
+    name?.select();
   }
 
   removeSelected() {

@@ -2,9 +2,9 @@
 
 /** @import { Point } from "./layout.js" */
 
-const MARGIN = 44;
+const MARGIN = 36;
 const [FARTHEST, NEAREST, LARGEST_FIT] = [0.02, 2.5, 1.2];
-const READABLE = 0.8;
+const READABLE = 0.65;
 /** Further away than this, labels are specks, and only slow the drawing down. */
 const LEGIBLE = 0.3;
 
@@ -61,7 +61,7 @@ export class Camera {
     const inside = (/** @type {number} */ at, /** @type {number} */ length) => at > MARGIN && at < length - MARGIN;
     const seen =
       inside(x + point.x * scale, this.#frame.clientWidth) && inside(y + point.y * scale, this.#frame.clientHeight);
-    if (!seen || scale < READABLE) this.#centre(point, Math.max(scale, READABLE));
+    if (!seen || scale < READABLE) this.#centre(point, scale < READABLE ? 1 : scale);
   }
 
   /** Where in the scene the pointer is. @param {MouseEvent} event */

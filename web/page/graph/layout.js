@@ -8,10 +8,10 @@ import { layers, mean } from "./layers.js";
 /** @typedef {{slots: Slot[], height: number}} Row */
 /** A node's point is the middle of its left side. @typedef {{points: Point[], routes: Point[][], waves: number[], width: number, height: number}} Layout */
 
-export const NODE = { width: 148, height: 24 };
+export const NODE = { width: 136, height: 26 };
 const LANE = 7;
 const COLUMN_GAP = 20;
-const WAVE_GAP = 48;
+const WAVE_GAP = 44;
 const SCREEN_SHAPE = 1.5;
 const PASSES = 8;
 /** Up to this many nodes there is room to spare. */
@@ -20,7 +20,7 @@ const FEW = 30;
 /** @param {number} size @param {Edge[]} edges @returns {Layout} */
 export function layout(size, edges) {
   const { waves, paths } = layers(size, edges);
-  const rowHeight = NODE.height + (size <= FEW ? 24 : 6);
+  const rowHeight = NODE.height + (size <= FEW ? 40 : 5);
   // A wave of hundreds is folded into several columns, or the picture would be a thread.
   const tallest = Math.max(24, 3 * Math.sqrt(size));
   const columns = waves.map((wave) => Math.max(1, Math.ceil(wave.filter(isNode).length / tallest)));

@@ -15,3 +15,7 @@ export const QUEUES = {
   deferrable: "Starts off-peak, or when its time runs short",
   periodic: "Submitted by schedules",
 };
+
+/** The state whose colour an attempt with this outcome takes. @param {string} outcome @returns {State} */
+export const stateAfter = (outcome) =>
+  outcome === "success" ? "succeeded" : outcome === "cancelled" ? outcome : "failed";

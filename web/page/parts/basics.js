@@ -22,6 +22,10 @@ export const empty = (title, advice, example) =>
 /** @param {string} label @param {Handler} onclick @param {Props} [props] */
 export const button = (label, onclick, props) => h("button", { type: "button", onclick, ...props }, label);
 
+/** A button that is on or off. @param {string} label @param {boolean} on @param {Handler} onclick @param {Props} [props] */
+export const chip = (label, on, onclick, props) =>
+  button(label, onclick, { class: "chip", "aria-pressed": String(on), ...props });
+
 /** @param {Children} text */
 export const muted = (...text) => h("span", { class: "muted" }, text);
 
@@ -59,9 +63,20 @@ export function table(rows, key, columns) {
     h(
       "tr",
       { "data-key": key(row) },
-      columns.map(([, , cell]) => h("td", {}, cell(row))),
+      columns.map(([, width, content]) => cell(content(row), !width)),
     );
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows.map(line)));
+}
+
+/** @param {Child} content @param {boolean} mayBeCut */
+function cell(content, mayBeCut) {
+  const element = h("td", {}, content);
+  if (mayBeCut)
+    element.title = [...element.childNodes]
+      .map((node) => node.textContent)
+      .join("\n")
+      .trim();
+  return element;
 }
 
 /** One bar, shared out among the states. @param {Counts} counts @param {State[]} [states] */

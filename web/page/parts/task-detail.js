@@ -4,8 +4,9 @@ import { get } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
 import { clock, commandLine, duration, secondsBetween, size, title } from "../lib/format.js";
 import { live, refresh } from "../lib/live.js";
+import { stateAfter } from "../lib/states.js";
 import { taskActions } from "./actions.js";
-import { button, card, facts, header, jobLink, muted, state, table, tag, taskLink } from "./basics.js";
+import { card, chip, facts, header, jobLink, muted, state, table, tag, taskLink } from "./basics.js";
 import { Log, logPath } from "./log.js";
 import { cause, outcome, outlook } from "./reason.js";
 
@@ -48,7 +49,7 @@ export function showTask(root, signal, id) {
       card("Details", null, details(task)),
     );
     return [
-      header([muted(`${id} `), title(task)], state(task.state), task.late && tag("late", "paused"), taskActions(task)),
+      header([title(task), muted(` #${id}`)], state(task.state), task.late && tag("late", "paused"), taskActions(task)),
       task.reason && h("p", { class: `note ${task.state}` }, h("strong", {}, cause(task.reason), ". "), outlook(task)),
       task.command && h("pre", { class: "command" }, commandLine(task.command)),
     ];
@@ -57,14 +58,9 @@ export function showTask(root, signal, id) {
 
 /** @param {Task} task @param {number | undefined} shown @param {(number: number) => void} choose */
 function attempts(task, shown, choose) {
-  const colour = (/** @type {Attempt} */ { outcome }) =>
-    outcome === "success" ? "succeeded" : outcome === "cancelled" ? outcome : outcome ? "failed" : "running";
+  const colour = (/** @type {Attempt} */ { outcome }) => (outcome ? stateAfter(outcome) : "running");
   const pick = (/** @type {Attempt} */ { number }) =>
-    button(String(number), () => choose(number), {
-      class: "chip",
-      "aria-pressed": String(number === shown),
-      "aria-label": `Log of attempt ${number}`,
-    });
+    chip(String(number), number === shown, () => choose(number), { "aria-label": `Log of attempt ${number}` });
   return table(task.attempts.toReversed(), (attempt) => attempt.number, [
     ["#", "3.8rem", pick],
     [

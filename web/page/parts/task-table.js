@@ -12,7 +12,7 @@ const COLUMNS = {
   task: ["Task", "", (task) => [taskLink(task.id, title(task)), task.name && h("code", {}, commandLine(task.command))]],
   state: ["State", "9.5rem", (task) => [state(task.state), task.late && tag("late", "paused")]],
   detail: ["Detail", "", (task) => muted(detail(task))],
-  brief: ["Detail", "45%", (task) => muted(detail(task))],
+  brief: ["Detail", "40%", (task) => muted(detail(task))],
   queue: ["Queue", "6.5rem", (task) => task.queue],
   job: ["Job", "5.5rem", (task) => task.job && jobLink(task.job, task.job)],
   owner: ["Owner", "6.5rem", (task) => task.owner],
@@ -34,5 +34,6 @@ function detail({ reason, attempts }) {
   if (reason || !last) return reason && cause(reason);
   const ran = duration(last.run_seconds ?? secondsBetween(last.started_at, last.finished_at));
   if (!last.outcome) return `Running for ${ran}`;
+  if (last.outcome === "spawn") return last.message ?? outcome(last);
   return last.outcome === "success" ? `Took ${ran}` : `${outcome(last)} after ${ran}`;
 }

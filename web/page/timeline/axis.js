@@ -35,10 +35,12 @@ export const RANGES = {
 /** A third of it is past. @param {string} range @param {number} now @returns {Span} */
 export const windowOf = (range, now) => ({ from: now - RANGES[range] / 3, to: now + (2 * RANGES[range]) / 3 });
 
-/** The shortest range, up to a day, in which nine rows in ten start. @param {Row[]} rows @param {number} now */
+/** The shortest range, up to a day, in which nine in ten of the tasks ahead start or, with none ahead, of those that ended. @param {Row[]} rows @param {number} now */
 export function fittingRange(rows, now) {
+  const ahead = rows.filter(({ start }) => start > now);
+  const starts = (ahead.length ? ahead : rows).map(({ start }) => start);
   const fits = (/** @type {Span} */ { from, to }) =>
-    rows.filter(({ start }) => start >= from && start <= to).length >= 0.9 * rows.length;
+    starts.filter((start) => start >= from && start <= to).length >= 0.9 * starts.length;
   return Object.keys(RANGES).find((range) => RANGES[range] === DAY || fits(windowOf(range, now))) ?? "";
 }
 

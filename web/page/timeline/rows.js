@@ -1,11 +1,12 @@
 // What the timeline draws of each task. Times are milliseconds since 1970.
 
 import { secondsIn } from "../lib/format.js";
+import { stateAfter } from "../lib/states.js";
 
 /** @import { Cpus, Forecast, State, Task } from "../../types.js" */
 /** @typedef {{from: number, to: number}} Span */
 /** @typedef {Span & {state: State, expected: boolean, cpus: number}} Run */
-/** @typedef {{task: Task, runs: Run[], tolerance: Span | null, start: number}} Row */
+/** @typedef {{task: Task, runs: Run[], tolerance: Span | null, start: number, ended: boolean}} Row */
 
 /** In the order of their starts. @param {Task[]} ended @param {Forecast} forecast @param {number} now @param {number} budget */
 export function rowsOf(ended, forecast, now, budget) {
@@ -23,7 +24,7 @@ function row({ task, start, end }, now, budget) {
   const runs = task.attempts.map(({ started_at, finished_at, outcome, cpus }) => ({
     from: Date.parse(started_at),
     to: finished_at ? Date.parse(finished_at) : now,
-    state: outcome === "success" ? "succeeded" : outcome === "cancelled" ? outcome : outcome ? "failed" : task.state,
+    state: outcome ? stateAfter(outcome) : task.state,
     expected: false,
     cpus: amount(cpus),
   }));
@@ -42,8 +43,14 @@ function row({ task, start, end }, now, budget) {
     start_by && spec.within
       ? { from: Date.parse(start_by) - 1000 * secondsIn(spec.within), to: Date.parse(start_by) }
       : null;
-  return { task, runs, tolerance, start: runs[0]?.from };
+  return { task, runs, tolerance, start: runs[0]?.from, ended: !start };
 }
+
+/** @param {Span} span @param {Span} window */
+export const overlaps = ({ from, to }, window) => to >= window.from && from <= window.to;
+
+/** Whether it runs in the window, or waits in it to run later. @param {Row} row @param {Span} window */
+export const isWithin = ({ runs, ended }, window) => !ended || runs.some((run) => overlaps(run, window));
 
 /** The mean number of CPUs that the runs hold in each of `steps` equal parts of the window. @param {Run[]} runs @param {Span} window @param {number} steps */
 export function load(runs, window, steps) {

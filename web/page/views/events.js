@@ -37,7 +37,7 @@ export const eventTable = (events) =>
   table(events, (event) => event.number, [
     ["Time", "9rem", (event) => muted(clock(event.at, { seconds: true }))],
     ["Topic", "6.5rem", ({ topic }) => tag(topic.replace("_", " "), colour(topic))],
-    ["What happened", "", (event) => h("span", { title: event.summary }, event.summary)],
+    ["What happened", "", (event) => event.summary],
     ["Owner", "6.5rem", (event) => event.owner],
     ["About", "9rem", subject],
   ]);

@@ -53,7 +53,7 @@ export function job({ root, signal, id }) {
     }
     const list = h("a", { class: "button", href: href("tasks", { job: id }) }, "List its tasks");
     return [
-      header([muted(`${id} `), job.name ?? "Job"], state(job.state), jobActions(job), list),
+      header([job.name ?? "Job", muted(` #${id}`)], state(job.state), jobActions(job), list),
       stateBar(job.tasks),
       h("div", { class: "legend" }, legend(job), h("span", { class: "spring" }), plan && planSummary(plan)),
       stage.hidden &&

@@ -6,24 +6,22 @@ import { count, plural, total } from "../lib/format.js";
 import { live, refresh } from "../lib/live.js";
 import { href, remember } from "../lib/route.js";
 import { QUEUES, STATES } from "../lib/states.js";
-import { button, empty, header } from "../parts/basics.js";
+import { chip, empty, header } from "../parts/basics.js";
 import { Pager } from "../parts/pager.js";
 import { taskTable } from "../parts/task-table.js";
 
 /** @import { Counts, TaskPage } from "../../types.js" */
 
 const PAGE = 50;
-/** The daemon searches a bounded stretch for each call. This many calls are made before the user is asked to go on. */
-const STRETCHES = 20;
 
 /** @param {import("../lib/route.js").Visit} visit */
 export function tasks({ root, signal, query }) {
   const { state = "", queue = "", job = "", late = "", search = "" } = query;
   const filter = { state, queue, job, late, search };
-  const pager = new Pager();
+  let pager = new Pager();
   const change = (/** @type {Partial<typeof filter>} */ parts) => {
     remember(href("tasks", Object.assign(filter, parts)));
-    pager.reset();
+    pager = new Pager();
     refresh();
   };
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => change({ search: target.value });
@@ -36,12 +34,15 @@ export function tasks({ root, signal, query }) {
 
   live(list, signal, async () => {
     const { queue, job, late } = filter;
+    const asked = pager;
     /** @type {[TaskPage, TaskPage]} */
     const [page, anyState] = await Promise.all([
-      find(filter, pager.cursor),
+      get("tasks", { ...filter, cursor: asked.cursor, reverse: true, limit: PAGE }),
       get("tasks", { queue, job, late, limit: 1 }),
     ]);
     const found = page.tasks.length > 0;
+    // The daemon searches a bounded stretch for each call.
+    if (!found && page.next) asked.skipTo(page.next);
     return [
       filters(filter, anyState.counts, change),
       h(
@@ -56,19 +57,9 @@ export function tasks({ root, signal, query }) {
   });
 }
 
-/** @param {Record<string, string>} filter @param {string | undefined} cursor */
-async function find(filter, cursor) {
-  /** @type {TaskPage} */
-  let page = await get("tasks", { ...filter, cursor, reverse: true, limit: PAGE });
-  for (let calls = 1; page.next && page.tasks.length === 0 && calls < STRETCHES; calls++) {
-    page = await get("tasks", { ...filter, cursor: page.next, reverse: true, limit: PAGE });
-  }
-  return page;
-}
-
 /** @param {boolean} filtered @param {string | null} next */
 function nothing(filtered, next) {
-  if (next) return empty("No match so far", "Choose Older to search further back, or narrow the search with a filter.");
+  if (next) return empty("Searching…", `No match down to task ${next}. A filter makes it quicker.`);
   if (filtered) return empty("No task matches", "Try fewer filters.");
   return empty(
     "No tasks yet",
@@ -80,14 +71,11 @@ function nothing(filtered, next) {
 /** @param {Record<string, string>} filter @param {Counts} counts @param {(parts: Record<string, string>) => void} change */
 function filters(filter, counts, change) {
   /** A chip that adds `value` to the filter's list, or takes it out. @param {string} name @param {string} value @param {string} label */
-  const chip = (name, value, label, style = "") => {
+  const option = (name, value, label, style = "") => {
     const chosen = filter[name].split(",").filter(Boolean);
     const on = chosen.includes(value);
     const toggled = on ? chosen.filter((other) => other !== value) : [...chosen, value];
-    return button(label, () => change({ [name]: toggled.join() }), {
-      class: `chip ${style}`,
-      "aria-pressed": String(on),
-    });
+    return chip(label, on, () => change({ [name]: toggled.join() }), { class: `chip ${style}` });
   };
   return h(
     "div",
@@ -95,14 +83,14 @@ function filters(filter, counts, change) {
     h(
       "div",
       {},
-      STATES.map((state) => chip("state", state, `${state} ${count(counts[state])}`, `state ${state}`)),
+      STATES.map((state) => option("state", state, `${state} ${count(counts[state])}`, `state ${state}`)),
     ),
     h(
       "div",
       {},
-      Object.keys(QUEUES).map((queue) => chip("queue", queue, queue)),
-      chip("late", "true", "late"),
-      filter.job && chip("job", filter.job, `job ${filter.job}`),
+      Object.keys(QUEUES).map((queue) => option("queue", queue, queue)),
+      option("late", "true", "late"),
+      filter.job && option("job", filter.job, `job ${filter.job}`),
     ),
   );
 }
