@@ -88,11 +88,13 @@ check("a job is drawn by keyboard alone, and outlasts a reload", async ({ page, 
   await visit("overview");
   await page.keyboard.press("5");
   await see("h1", "Editor");
-  await page.keyboard.press("n");
-  await page.keyboard.type("first\ttrue");
+  const keys = async (/** @type {string} */ names) => {
+    for (const name of names.split(" ")) await page.keyboard.press(name);
+  };
+  await keys("n o n e");
   await page.getByRole("button", { name: "Add task" }).press("Enter");
-  // Past the command, the list of tasks takes "f" for "first"; next comes its button.
-  await page.keyboard.type("second\ttrue\tf\t ");
+  // Past the command, the list of tasks takes "o" for "one"; next comes its button.
+  await keys("t w o Tab Tab o Tab Space");
   await see(".verdict", "2 tasks in 2 waves");
   await page.reload();
   await see(".verdict", "2 tasks in 2 waves");

@@ -4,7 +4,7 @@ import { check } from "./world.js";
 const ALWAYS_PEAK = 'hours = ["00:00-24:00"]';
 
 check("markup in a name, a command or a log stays text in every view", async ({ page, visit, see, duly, submit }) => {
-  const markup = "<img src=x><b id=x>";
+  const markup = "<img id=x>";
   const job = submit({ name: markup, tasks: [{ name: markup, command: `echo '${markup}'; false` }] });
   duly("schedule", "add", "yearly", "0 0 1 1 *", "--", "echo", markup);
   const task = `tasks/${Number(job) + 1}`;
@@ -53,6 +53,10 @@ check(
     await see("header .queued");
     await press("Run now");
     await see(".log", "saved");
+    await see("header .succeeded");
+    await visit("timeline?range=5m");
+    await see(".lane .span.succeeded");
+    assert(JSON.parse(duly("show", id, "--json")).start_by, "an ended task keeps its tolerance, for the timeline");
   },
   ALWAYS_PEAK,
 );

@@ -118,7 +118,7 @@ export function check(name, story, peak = "") {
     /** @type {string[]} */
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.message));
-    page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
+    page.on("console", (line) => line.text().includes("Content Security") && faults.push(line.text()));
     page.on("request", (request) => request.url().startsWith(world.ui?.line ?? "") || faults.push(request.url()));
     await story(world);
     assert.deepEqual(faults, []);

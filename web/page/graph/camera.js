@@ -4,7 +4,7 @@
 
 const MARGIN = 36;
 const [FARTHEST, NEAREST, LARGEST_FIT] = [0.02, 2.5, 1.2];
-const READABLE = 0.65;
+const READABLE = 0.6;
 /** Further away than this, labels are specks, and only slow the drawing down. */
 const LEGIBLE = 0.3;
 

@@ -49,7 +49,7 @@ function row({ task, start, end }, now, budget) {
 /** @param {Span} span @param {Span} window */
 export const overlaps = ({ from, to }, window) => to >= window.from && from <= window.to;
 
-/** Whether it runs in the window, or waits in it to run later. @param {Row} row @param {Span} window */
+/** Whether it ran in the window, or has yet to end. @param {Row} row @param {Span} window */
 export const isWithin = ({ runs, ended }, window) => !ended || runs.some((run) => overlaps(run, window));
 
 /** The mean number of CPUs that the runs hold in each of `steps` equal parts of the window. @param {Run[]} runs @param {Span} window @param {number} steps */

@@ -30,7 +30,7 @@ export function schedules({ root, signal }) {
         (it) => (it.runs.length ? it.runs.slice(0, 10).toReversed().map(run) : muted("None yet")),
       ],
       ["Owner", "6.5rem", (it) => it.owner],
-      ["", "11.5rem", actions],
+      ["", "12.5rem", actions],
     ]);
     const example = "duly schedule add reindex '0 1 * * *' --within 5h -- ./reindex";
     const none = empty("No schedules yet", "A schedule submits a job at cron times.", example);
