@@ -1,6 +1,9 @@
 //! Tests with real processes and sockets.
 
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod daemon;
 mod harness;
+mod layers;
 mod runner;

@@ -95,3 +95,33 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(HANDSHAKE).with_interval(HANDSHAKE).with_retries(3))?;
     stream.set_nodelay(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::daemon::cluster::certificates;
+
+    #[tokio::test]
+    async fn each_end_needs_the_right_certificate() {
+        let folder = tempfile::tempdir().unwrap();
+        let credentials = |cluster: &str, node: &str| {
+            certificates::make(&folder.path().join(cluster), &[node.into()]).unwrap();
+            Credentials::read(&folder.path().join(cluster), &node.into()).unwrap()
+        };
+        let (alpha, beta) = (credentials("ours", "alpha"), credentials("ours", "beta"));
+        let stranger = Credentials { authority: alpha.authority.clone(), ..credentials("theirs", "beta") };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (server, address) = (Tls::new(&alpha).unwrap(), listener.local_addr().unwrap().to_string());
+
+        for (client, expects, accepted) in
+            [(&beta, "alpha", true), (&beta, "gamma", false), (&stranger, "alpha", false)]
+        {
+            let (client, expects) = (Tls::new(client).unwrap(), expects.into());
+            let accept = async { server.accept(listener.accept().await.unwrap().0).await };
+            let (_dialled, served) = tokio::join!(client.dial(&expects, &address, Service::Runner), accept);
+            assert_eq!(served.is_ok(), accepted);
+        }
+    }
+}
