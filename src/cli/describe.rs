@@ -3,11 +3,14 @@
 use console::{Style, StyledObject};
 use nix::sys::signal::Signal;
 
-use super::output::{Table, joined};
+use super::output::{Table, joined, screen};
 use crate::{
     model::{Cause, Counts, Outcome, Queue, Span, State, Wall, printable},
     protocol::api::{AttemptView, TaskView},
 };
+
+/// In place of the command of another owner.
+const PRIVATE: &str = "(private)";
 
 /// Colour is for what is alive or needs attention.
 pub fn style(state: State) -> Style {
@@ -48,7 +51,7 @@ pub fn title(task: &TaskView) -> String {
         (Some(name), Some(command)) => format!("{name}  {}", console::style(command).dim()),
         (Some(name), None) => name.into(),
         (None, Some(command)) => command.to_string(),
-        (None, None) => "(private)".into(),
+        (None, None) => PRIVATE.into(),
     }
 }
 
@@ -98,7 +101,8 @@ fn remark(task: &TaskView, now: Wall) -> String {
 /// A line for each task. Columns that would say the same on every line are left out.
 pub fn table(tasks: &[TaskView], now: Wall) -> Table {
     let shared = tasks.iter().any(|task| task.owner != tasks[0].owner || task.command.is_none());
-    let mut table = Table::new(&["ID", "JOB", "OWNER", "QUEUE", "STATE", "DETAIL", "TASK"]);
+    let longest_name = screen().map_or(usize::MAX, |(columns, _)| columns / 4);
+    let mut table = Table::new(&["ID", "JOB", "OWNER", "QUEUE", "STATE", "DETAIL", "NAME", "COMMAND"]);
     for task in tasks {
         let queue = Some(task.queue).filter(|queue| !task.state.has_ended() || *queue == Queue::Periodic);
         table.row([
@@ -108,7 +112,8 @@ pub fn table(tasks: &[TaskView], now: Wall) -> Table {
             joined(queue, ""),
             state(task.state).to_string(),
             remark(task, now),
-            title(task),
+            console::truncate_str(&printable(task.name.as_deref().unwrap_or_default()), longest_name, "…").into(),
+            task.command.as_ref().map_or(PRIVATE.into(), ToString::to_string),
         ]);
     }
     table

@@ -68,7 +68,7 @@ pub fn main(Options { all, limit, format, filter }: Options, client: &Client) ->
         0 => note!("No tasks match."),
         shown if query.search.is_some() && shown == room.rows => note!("There may be more; --all lists them."),
         shown if query.search.is_none() && counts.total() > shown as u64 => {
-            note!("{shown} of {} shown; --all lists them: {counts}.", counts.total());
+            note!("{shown} of {} shown (see --all): {counts}.", counts.total());
         }
         _ => {}
     }

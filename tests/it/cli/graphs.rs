@@ -104,10 +104,11 @@ fn one_task_can_follow_a_hundred_thousand() {
     let tasks = names.iter().map(|name| json!({"name": name, "command": "true"}));
     shell.write("job", json_lines(tasks.chain([json!({"after": names, "command": "true"})])));
     shell.check(
-        "$ duly drain 2> /dev/null; duly submit job; duly cancel 2; await is 100002 blocked; crash; rm -r .local
+        "$ duly drain 2> /dev/null; duly submit job; duly cancel 2; await is 100002 blocked
          1
          1 task cancelled.",
     );
+    shell.abandon();
 }
 
 #[test]
@@ -123,6 +124,7 @@ fn a_chain_can_be_a_hundred_thousand_long() {
          …99999 blocked, 1 failed.…
          1",
     );
+    shell.abandon();
 }
 
 /// Each task's parents and run time: from the WfFormat file that `DULY_TEST_WORKFLOW` names, or else made up.

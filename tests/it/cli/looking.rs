@@ -1,5 +1,9 @@
 //! `ls`, `show`, `why`, `logs`, `wait`, `status` and `events`.
 
+use std::{fs::File, io::Read};
+
+use nix::pty::{Winsize, openpty};
+
 use super::shell::{Shell, check};
 
 fn busy() -> Shell {
@@ -17,7 +21,7 @@ fn ls_leads_with_what_needs_attention() {
     busy().check(
         "$ duly ls
          Needs attention: 1 failed, 1 blocked.
-         ID  QUEUE       STATE      DETAIL       TASK
+         ID  QUEUE       STATE      DETAIL       NAME    COMMAND
          2               failed     exit 3       broken  exit 3
          3               blocked    by 2         echo next
          4   urgent      running    since …      gate go
@@ -26,7 +30,7 @@ fn ls_leads_with_what_needs_attention() {
          1               succeeded  took …       true
          $ duly ls --limit 4 2> note | cut -d' ' -f1 | xargs; tail -1 note
          ID 2 3 4 5
-         4 of 6 shown; …
+         4 of 6 shown …
          $ duly ls --state queued --search soon | cut -d' ' -f1 | xargs
          ID 6",
     );
@@ -61,7 +65,7 @@ fn a_long_list_into_a_closed_pipe_ends_quietly() {
         "$ duly drain 2> /dev/null; seq 3000 | duly add --each -- echo
          1
          $ (duly ls --all; echo $? > status) | head -1; cat status
-         ID …TASK
+         ID …COMMAND
          0
          $ duly ls --all | grep -c queued; duly ls 2> /dev/null | grep -c queued
          3000
@@ -69,6 +73,34 @@ fn a_long_list_into_a_closed_pipe_ends_quietly() {
          $ duly ls --limit 4 2> /dev/null | cut -d' ' -f1 | xargs
          ID 2 3 3000 3001",
     );
+}
+
+/// What a script leaves on a terminal of 60 columns and 16 rows, without its styles.
+fn on_terminal(shell: &Shell, script: &str) -> String {
+    let pty = openpty(&Winsize { ws_row: 16, ws_col: 60, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+    let mut command = shell.command("sh");
+    command.args(["-c", &format!("{script}; echo END")]).env("TERM", "xterm");
+    let mut child = command.stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave).spawn().unwrap();
+    let (mut terminal, mut screen) = (File::from(pty.master), Vec::new());
+    while !screen.ends_with(b"END\r\n") {
+        let mut byte = [0];
+        terminal.read_exact(&mut byte).unwrap();
+        screen.extend(byte);
+    }
+    child.wait().unwrap();
+    console::strip_ansi_codes(str::from_utf8(&screen).unwrap()).into()
+}
+
+#[test]
+fn ls_fits_a_terminal_and_wait_shows_progress_on_one() {
+    let shell = Shell::new();
+    shell.run("duly drain; seq 40 | duly add --each -- echo 日本語日本語日本語日本語日本語日本語日本語日本語");
+    let screen = on_terminal(&shell, "duly ls");
+    assert!(screen.lines().count() <= 16 && screen.contains('…') && screen.contains("of 40 shown"), "{screen}");
+    assert!(screen.lines().all(|line| console::measure_text_width(line) <= 60), "{screen}");
+
+    let progress = on_terminal(&shell, "duly wait 1 --timeout 1s");
+    assert!(progress.contains("0/40"), "{progress}");
 }
 
 #[test]

@@ -61,6 +61,11 @@ impl Shell {
         text
     }
 
+    /// Ends a daemon that has nothing running, and more queued than is worth cancelling.
+    pub fn abandon(self) {
+        self.run("crash; rm .local/state/duly/duly.sock");
+    }
+
     /// Runs each line that starts with `$`, which must succeed and print the lines below it. `…` stands for any text,
     /// and runs of spaces are all alike.
     #[track_caller]
