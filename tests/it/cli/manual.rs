@@ -27,6 +27,11 @@ fn follow(page: &str) {
 }
 
 #[test]
+fn readme() {
+    follow("README.md");
+}
+
+#[test]
 fn tasks() {
     follow("docs/tasks.md");
 }
