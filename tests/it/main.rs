@@ -6,4 +6,6 @@ mod cluster;
 mod daemon;
 mod harness;
 mod layers;
+mod monitoring;
 mod runner;
+mod ui;

@@ -56,7 +56,6 @@ export class Session {
 
   /** A field has changed the draft. The form stays as it is, under the user's hands. */
   typed() {
-    this.#draw();
     this.#replan();
   }
 
@@ -115,6 +114,7 @@ export class Session {
     this.#keep();
     await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE));
     if (edition !== this.#edition) return;
+    this.#draw();
     const verdict = await judge(this.draft.job).catch((fault) => ({ fault }));
     if (edition !== this.#edition) return;
     this.verdict = verdict;

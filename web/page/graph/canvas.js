@@ -5,7 +5,7 @@ import { button } from "../parts/basics.js";
 import { Camera } from "./camera.js";
 import { drag } from "./drag.js";
 import { NODE, layout } from "./layout.js";
-import { picture } from "./picture.js";
+import { edgesAt, picture } from "./picture.js";
 import { neighbours } from "./topology.js";
 
 /** @import { Graph } from "./picture.js" */
@@ -30,13 +30,14 @@ export class Canvas {
   /** For what is drawn over the graph, in its coordinates. */
   overlay = svg("g");
   #drawing = svg("g");
+  #highlight = svg("g");
   #shape = "";
   #options;
 
   /** @param {{onselect: (node: number | null) => void, editable?: boolean}} options */
   constructor(options) {
     this.#options = options;
-    const scene = svg("g", {}, this.#drawing, this.overlay);
+    const scene = svg("g", {}, this.#drawing, this.#highlight, this.overlay);
     const label = "Graph. Arrow keys move among its tasks.";
     this.frame = svg("svg", { class: "graph", tabindex: 0, role: "listbox", "aria-label": label }, scene);
     this.frame.onpointerdown = (event) => this.#press(event);
@@ -65,15 +66,23 @@ export class Canvas {
       this.camera.resize(this.layout);
     }
     this.graph = graph;
-    this.selected = selected;
-    this.frame.setAttribute("aria-activedescendant", selected === null ? "" : `node-${selected}`);
-    render(this.#drawing, picture(graph, this.layout, { selected, editable: this.#options.editable ?? false }));
+    render(this.#drawing, picture(graph, this.layout, this.#options.editable ?? false));
+    this.#mark(selected);
+  }
+
+  /** Apart from `draw`, so that moving through a large graph is quick. @param {number | null} node */
+  #mark(node) {
+    this.selected = node;
+    this.frame.setAttribute("aria-activedescendant", node === null ? "" : `node-${node}`);
+    this.#drawing.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+    this.#drawing.querySelector(`#node-${node}`)?.setAttribute("aria-selected", "true");
+    render(this.#highlight, edgesAt(this.graph, this.layout, node));
   }
 
   /** @param {number | null} node */
   select(node) {
     if (node !== this.selected) {
-      this.draw(this.graph, node);
+      this.#mark(node);
       this.#options.onselect(node);
     }
     if (node === null) return;

@@ -11,8 +11,8 @@ import { NODE, curve } from "./layout.js";
 
 const ARROW = "m-5-3l5 3-5 3";
 
-/** @param {Graph} graph @param {Layout} layout @param {{selected: number | null, editable: boolean}} options */
-export function picture({ nodes, edges }, { points, routes, waves }, { selected, editable }) {
+/** @param {Graph} graph @param {Layout} layout @param {boolean} editable */
+export function picture({ nodes, edges }, { points, routes, waves }, editable) {
   const path = [...nodes.keys()].filter((node) => nodes[node].critical).sort((a, b) => points[a].x - points[b].x);
   const nextOnPath = new Map(path.map((node, step) => [node, path[step + 1]]));
   const curves = routes.map(curve);
@@ -35,7 +35,6 @@ export function picture({ nodes, edges }, { points, routes, waves }, { selected,
     bundle("", (edge) => !edge.any),
     bundle("any", (edge) => edge.any),
     bundle("critical", (edge) => nextOnPath.get(edge.from) === edge.to),
-    bundle("selected", (edge) => edge.from === selected || edge.to === selected),
     svg("g", {}, editable && curves.map((d, index) => svg("path", { class: "grip", d, "data-edge": index }))),
     svg(
       "g",
@@ -48,7 +47,6 @@ export function picture({ nodes, edges }, { points, routes, waves }, { selected,
             class: `node ${style}${critical ? " critical" : ""}`,
             transform: `translate(${points[index].x} ${points[index].y})`,
             role: "option",
-            "aria-selected": String(index === selected),
             "data-node": index,
           },
           svg("title", {}, note ? `${name}: ${note}` : name),
@@ -59,4 +57,10 @@ export function picture({ nodes, edges }, { points, routes, waves }, { selected,
       ),
     ),
   ];
+}
+
+/** The edges at a node, to be drawn over the picture. @param {Graph} graph @param {Layout} layout @param {number | null} node */
+export function edgesAt({ edges }, { routes }, node) {
+  const own = routes.filter((_, index) => edges[index].from === node || edges[index].to === node);
+  return svg("path", { class: "edges selected", d: own.map((route) => curve(route) + ARROW).join("") });
 }

@@ -94,6 +94,7 @@ function details(task) {
 
 /** @param {string} name @param {unknown} value */
 function fieldValue(name, value) {
+  if (name === "at") return clock(String(value), { seconds: true });
   if (name === "umask") return Number(value).toString(8).padStart(3, "0");
   if (!Array.isArray(value)) return typeof value === "object" ? JSON.stringify(value) : String(value);
   if (!name.startsWith("after")) return value.join(", ");

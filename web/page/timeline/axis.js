@@ -35,13 +35,13 @@ export const RANGES = {
 /** A third of it is past. @param {string} range @param {number} now @returns {Span} */
 export const windowOf = (range, now) => ({ from: now - RANGES[range] / 3, to: now + (2 * RANGES[range]) / 3 });
 
-/** The shortest range, up to a day, in which nine in ten of the tasks ahead start or, with none ahead, of those that ended. @param {Row[]} rows @param {number} now */
+/** The shortest range in which nine in ten of the tasks ahead start or, with none ahead, of those that ended. @param {Row[]} rows @param {number} now */
 export function fittingRange(rows, now) {
   const ahead = rows.filter(({ start }) => start > now);
   const starts = (ahead.length ? ahead : rows).map(({ start }) => start);
   const fits = (/** @type {Span} */ { from, to }) =>
     starts.filter((start) => start >= from && start <= to).length >= 0.9 * starts.length;
-  return Object.keys(RANGES).find((range) => RANGES[range] === DAY || fits(windowOf(range, now))) ?? "";
+  return Object.keys(RANGES).find((range) => fits(windowOf(range, now))) ?? "7d";
 }
 
 /** At round local times. @param {Span} window */
