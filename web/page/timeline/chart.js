@@ -10,6 +10,8 @@ import { load, overlaps } from "./rows.js";
 /** @import { Row, Run, Span } from "./rows.js" */
 
 const LOAD_STEPS = 240;
+/** A label further right than this many percent would be cut. */
+const LAST_LABEL = 94;
 /** Ended tasks that took less than this part of the window, waiting included, share one lane. */
 const BRIEF = 0.01;
 
@@ -22,7 +24,9 @@ export function chart(rows, { window, peaks, budget, now }) {
     ticks(window).map(({ time }) => line(time, "gridline")),
     line(now, "now"),
   ];
-  const labels = ticks(window).map(({ time, label }) => h("small", { style: { left: `${at(time, window)}%` } }, label));
+  const labels = ticks(window)
+    .filter(({ time }) => at(time, window) < LAST_LABEL)
+    .map(({ time, label }) => h("small", { style: { left: `${at(time, window)}%` } }, label));
   const isBrief = (/** @type {Row} */ { runs, tolerance, start }) =>
     runs[runs.length - 1].to - Math.min(start, tolerance?.from ?? start) < BRIEF * (window.to - window.from);
   const [ahead, ended] = [rows.filter((row) => !row.ended), rows.filter((row) => row.ended).reverse()];
