@@ -91,3 +91,22 @@ tests:
       - { eval_time: 15m, expr: *firing, exp_samples: [] }
       - { eval_time: 30m, expr: *firing, exp_samples: [{ labels: '{alertname="DulyDiskFilling"}', value: 1 }] }
       - { eval_time: 35m, expr: *firing, exp_samples: [{ labels: '{alertname="DulyDiskLow"}', value: 1 }] }
+
+  - name: a change of leader is no outage, but having none is
+    interval: 1m
+    input_series:
+      - { series: 'up{job="duly"}', values: 1x90 }
+      - { series: 'duly_leader{job="duly", instance="a"}', values: 1 0x9 }
+      - { series: 'duly_leader{job="duly", instance="b"}', values: 0 0 1 1 0x5 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: *firing, exp_samples: [] }
+      - { eval_time: 6m, expr: *firing, exp_samples: [{ labels: '{alertname="DulyNoLeader"}', value: 1 }] }
+
+  - name: a node that stays away
+    interval: 1m
+    input_series:
+      - { series: 'up{job="duly"}', values: 1x90 }
+      - { series: 'duly_node_connected{node="beta"}', values: 1 0 1 1 0x5 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: *firing, exp_samples: [] }
+      - { eval_time: 7m, expr: *firing, exp_samples: [{ labels: '{alertname="DulyNodeAway"}', value: 1 }] }

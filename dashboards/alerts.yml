@@ -57,3 +57,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The store's disk is nearly full, and submissions are refused until there is room.
+
+  # A single machine has none of these series.
+  - name: duly-cluster
+    rules:
+      - alert: DulyNoLeader
+        expr: max by (job) (duly_leader) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No node leads. Running tasks carry on, but none starts; check that etcd has its quorum.
+
+      - alert: DulyNodeAway
+        expr: duly_node_connected == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The leader cannot reach {{ $labels.node }}, whose tasks keep their locks until it is back or removed.

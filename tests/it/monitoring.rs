@@ -80,7 +80,8 @@ fn every_panel_and_alert_has_data() {
             expect(&variables.iter().fold(query, |query, (name, value)| query.replace(name, value)));
         }
     }
-    let words = ALERTS.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let (of_one_machine, _) = ALERTS.split_once("name: duly-cluster").unwrap();
+    let words = of_one_machine.split(|c: char| !c.is_alphanumeric() && c != '_');
     words.filter(|word| word.starts_with("duly_")).for_each(expect);
 }
 
