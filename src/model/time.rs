@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use chrono::{DateTime, Days, Local, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeZone, Utc};
+use chrono::{DateTime, Datelike, Days, Local, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeZone, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Span, serde_as_text};
@@ -186,7 +186,10 @@ impl FromStr for At {
         let clock = |text: &str| ["%H:%M", "%H:%M:%S%.f"].iter().find_map(|f| NaiveTime::parse_from_str(text, f).ok());
         let local = || {
             let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "00:00"));
-            Some(local_wall(NaiveDate::parse_from_str(date, "%Y-%m-%d").ok()?.and_time(clock(time)?)))
+            // At the ends of chrono's calendar, applying a zone's offset overflows.
+            let date =
+                NaiveDate::parse_from_str(date, "%Y-%m-%d").ok().filter(|date| (0..=9999).contains(&date.year()));
+            Some(local_wall(date?.and_time(clock(time)?)))
         };
         (if text == "now" { Some(Self::After(Span::ZERO)) } else { text.parse().ok().map(Self::After) })
             .or_else(|| clock(text).map(Self::Clock))

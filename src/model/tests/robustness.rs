@@ -125,3 +125,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_date_at_the_end_of_the_calendar_is_refused() {
+    for date in ["+262142-12-31 23:59", "-262143-01-01", "+10000-01-01"] {
+        assert!(date.parse::<At>().is_err(), "{date}");
+    }
+}
