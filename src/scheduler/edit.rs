@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    intake::{check_fit, depended_on},
+    delays::Delays,
+    intake::{check_dependency, check_fit},
     lifecycle::Lifecycle,
 };
 use crate::model::{
@@ -36,15 +37,14 @@ pub fn overwrite(id: Id, submitted: Now, fields: &Submission, life: &mut Lifecyc
         path: entry.path,
     };
 
-    if matches!(state, State::Waiting | State::Queued) && (state == State::Queued || tolerance_changed) {
+    // The wait for a time or a dependency that the edit takes away must not count as time in the queue.
+    let waits_anew = tolerance_changed || life.timers.at(id).is_some() || life.graph.parents(id) != outline.after;
+    if state == State::Queued || (state == State::Waiting && waits_anew) {
         life.enter(id, State::Waiting, now);
     }
     let mut progress = life.progress(id);
     if tolerance_changed {
         progress = Progress { delay: Span::ZERO, late: false, warned: false, ..progress };
-    }
-    if life.timers.at(id).is_some() && progress.state == State::Waiting {
-        progress.since = progress.since.max(now.steady);
     }
     progress.queue = life.policy.queue_for(&outline.terms, outline.periodic);
     life.set(id, progress);
@@ -59,14 +59,14 @@ pub fn overwrite(id: Id, submitted: Now, fields: &Submission, life: &mut Lifecyc
 /// A new dependency must be older than `root`, the task or its job, which rules out cycles.
 fn dependencies(id: Id, root: Id, fields: &Submission, life: &Lifecycle, now: Now) -> Result<Vec<Dependency>, Refusal> {
     let present: BTreeMap<_, _> = life.graph.parents(id).iter().map(|edge| (edge.task, *edge)).collect();
-    let mut after = Vec::new();
+    let (mut after, mut delays) = (Vec::new(), Delays::new(life, now.steady));
     for &(target, any) in &fields.tasks[0].after {
         let Target::Earlier(parent) = target else { continue };
         match present.get(&parent) {
             Some(edge) => after.push(Dependency { any, ..*edge }),
             None if parent < root => {
-                let tasks = depended_on(parent, fields, 0, life, now)?;
-                after.extend(tasks.into_iter().map(|(task, excused)| Dependency { task, any, excused }));
+                check_dependency(parent, fields, 0, life)?;
+                after.extend(delays.of(parent).into_iter().map(|(task, excused)| Dependency { task, any, excused }));
             }
             None => {
                 let message =

@@ -4,10 +4,10 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tasks::Tasks;
-use crate::model::{Dependency, Id, Span, State, Time};
+use crate::model::{Dependency, Id, NAMED_TASKS, Span, State, Time};
 
 /// How many tasks a search up the graph visits.
-const SEARCH_BOUND: usize = 256;
+pub const SEARCH_BOUND: usize = 256;
 
 /// What stands between a task and the queue.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -139,43 +139,24 @@ impl Graph {
         (actual, actual - ideal)
     }
 
-    /// The delay that a task has had by now, counting what its unfinished dependencies have passed down so far.
-    pub fn delay_so_far(&self, id: Id, now: Time, tasks: &Tasks) -> Span {
-        let mut worst = Span::ZERO;
-        self.search(id, |task, excused| {
-            let progress = tasks.get(task).map(|entry| entry.progress);
-            worst = worst.max(progress.map_or(Span::ZERO, |progress| progress.delay_at(now) - excused));
-            progress.is_some_and(|progress| progress.state == State::Waiting)
-        });
-        worst
-    }
-
-    /// The failed and cancelled tasks that block this one, or the furthest blocked one that a bounded search finds.
+    /// The nearest failed and cancelled tasks that block this one, or the furthest blocked one that a bounded search
+    /// finds.
     pub fn blockers(&self, id: Id, tasks: &Tasks) -> Vec<Id> {
-        let (mut found, mut furthest) = (Vec::new(), id);
-        self.search(id, |task, _| {
-            match tasks.state(task) {
-                Some(State::Failed | State::Cancelled) if !found.contains(&task) => found.push(task),
-                Some(State::Blocked) => furthest = task,
-                _ => {}
-            }
-            tasks.state(task) == Some(State::Blocked)
-        });
-        if found.is_empty() { vec![furthest] } else { found }
-    }
-
-    /// Visits a task and, where `visit` says so, its dependencies, each with the delay excused on the way to it.
-    fn search(&self, id: Id, mut visit: impl FnMut(Id, Span) -> bool) {
-        let mut stack = Vec::from_iter(visit(id, Span::ZERO).then_some((id, Span::ZERO)));
-        let mut room = SEARCH_BOUND;
-        while let Some((task, excused)) = stack.pop() {
-            for edge in self.parents(task) {
-                if visit(edge.task, excused + edge.excused) && room > 0 {
-                    room -= 1;
-                    stack.push((edge.task, excused + edge.excused));
+        let (mut found, mut blocked) = (Vec::new(), IndexSet::<_, FxBuildHasher>::from_iter([id]));
+        for next in 0.. {
+            let Some(&task) = blocked.get_index(next) else { break };
+            for parent in self.parents(task).iter().filter(|edge| !edge.any).map(|edge| edge.task) {
+                match tasks.state(parent) {
+                    Some(State::Failed | State::Cancelled) if !found.contains(&parent) => found.push(parent),
+                    Some(State::Blocked) if blocked.len() < SEARCH_BOUND => _ = blocked.insert(parent),
+                    _ => {}
+                }
+                if found.len() == NAMED_TASKS {
+                    return found;
                 }
             }
         }
+        if found.is_empty() { Vec::from_iter(blocked.pop()) } else { found }
     }
 
     /// The tolerance that a task passes on has changed, or it has begun or ceased to wait.

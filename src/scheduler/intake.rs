@@ -7,15 +7,14 @@ use std::{
 
 use super::{
     CHUNK,
+    delays::Delays,
     edit::overwrite,
     keys::Keys,
     lifecycle::Lifecycle,
     output::{Accepted, Action, Ticket},
     staging::{Earlier, Staging},
 };
-use crate::model::{
-    Change, Code, Id, Key, MAX_DEPENDENCIES, Now, Owner, Refusal, Settings, Span, State, Submission, Target,
-};
+use crate::model::{Change, Code, Id, Key, MAX_DEPENDENCIES, Now, Owner, Refusal, Settings, State, Submission, Target};
 
 #[derive(Default)]
 pub struct Intake {
@@ -60,8 +59,13 @@ impl Intake {
     }
 
     pub fn step(&mut self, life: &mut Lifecycle, now: Now) {
-        if let Some(staging) = self.stagings.pop_front() {
-            self.advance(staging, life, now);
+        if let Some(mut staging) = self.stagings.pop_front() {
+            if staging.step(life, now) {
+                life.pinned.clear();
+                self.stagings.iter().for_each(|staging| staging.pin(life));
+            } else {
+                self.stagings.push_back(staging);
+            }
         }
         if let Some((job, tasks)) = self.debris.last_mut() {
             life.out.changes.extend(tasks.take(CHUNK).map(|id| Change::RemoveTask(Id(id))));
@@ -69,14 +73,6 @@ impl Intake {
                 life.out.change(Change::RemoveJob(*job));
                 self.debris.pop();
             }
-        }
-    }
-
-    fn advance(&mut self, mut staging: Staging, life: &mut Lifecycle, now: Now) {
-        if !staging.step(life, now) {
-            self.stagings.push_back(staging);
-        } else if self.stagings.is_empty() {
-            life.pinned.clear();
         }
     }
 
@@ -138,7 +134,6 @@ impl Intake {
             check_fit(&submission, life)?;
         }
         let earlier = earlier(&submission, life, now)?;
-        life.pinned.extend(earlier.values().flatten().map(|(id, _)| id.0));
 
         let id = Id(self.last_id.0 + 1).max(submission.import.as_ref().map_or(Id(0), |import| import.id));
         let mut staging = Staging::new(id, submission, earlier, life, now);
@@ -148,7 +143,10 @@ impl Intake {
             self.keys.insert(key);
         }
         staging.tickets.extend(ticket.map(|ticket| (ticket, true)));
-        self.advance(staging, life, now);
+        if !staging.step(life, now) {
+            staging.pin(life);
+            self.stagings.push_back(staging);
+        }
         Ok(id)
     }
 
@@ -199,13 +197,16 @@ pub fn check_fit(submission: &Submission, life: &Lifecycle) -> Result<(), Refusa
 }
 
 fn earlier(submission: &Submission, life: &Lifecycle, now: Now) -> Result<Earlier, Refusal> {
-    let (mut earlier, mut total) = (Earlier::new(), 0);
+    let (mut earlier, mut delays, mut total) = (Earlier::new(), Delays::new(life, now.steady), 0);
     for (index, draft) in submission.tasks.iter().enumerate() {
         for (target, _) in &draft.after {
             let Target::Earlier(id) = *target else { continue };
             total += match earlier.entry(id) {
                 Entry::Occupied(tasks) => tasks.get().len(),
-                Entry::Vacant(place) => place.insert(depended_on(id, submission, index, life, now)?).len(),
+                Entry::Vacant(place) => {
+                    check_dependency(id, submission, index, life)?;
+                    place.insert(delays.of(id)).len()
+                }
             };
             if total > MAX_DEPENDENCIES {
                 let message = format!(
@@ -218,24 +219,13 @@ fn earlier(submission: &Submission, life: &Lifecycle, now: Now) -> Result<Earlie
     Ok(earlier)
 }
 
-/// The tasks that the submission's task at `index` waits for by naming `id`, each with its delay so far.
-pub fn depended_on(
-    id: Id,
-    submission: &Submission,
-    index: usize,
-    life: &Lifecycle,
-    now: Now,
-) -> Result<Vec<(Id, Span)>, Refusal> {
-    let refusal = |code, fault| {
-        Err(Refusal::new(code, format!("{} depends on {id}, {fault}", submission.label(index))).at(index))
-    };
-    match life.tasks.owner(id) {
-        None => return refusal(Code::NotFound, "and there is no such task or job".into()),
+/// Whether the submission's task at `index` may wait for `id`.
+pub fn check_dependency(id: Id, submission: &Submission, index: usize, life: &Lifecycle) -> Result<(), Refusal> {
+    let (code, fault) = match life.tasks.owner(id) {
+        None => (Code::NotFound, "and there is no such task or job".into()),
         // It would pass its tolerance on, and so change another's task.
-        Some(owner) if *owner != submission.owner => return refusal(Code::Forbidden, format!("which is {owner}'s")),
-        Some(_) => {}
-    }
-    let tasks = life.tasks.job(id).map_or(id.0..=id.0, |entry| entry.job.tasks());
-    let kept = tasks.map(Id).filter(|task| life.tasks.get(*task).is_some());
-    Ok(kept.map(|task| (task, life.graph.delay_so_far(task, now.steady, &life.tasks))).collect())
+        Some(owner) if *owner != submission.owner => (Code::Forbidden, format!("which is {owner}'s")),
+        Some(_) => return Ok(()),
+    };
+    Err(Refusal::new(code, format!("{} depends on {id}, {fault}", submission.label(index))).at(index))
 }

@@ -14,7 +14,8 @@ use super::{
     timers::{Due, Timers},
 };
 use crate::model::{
-    AttemptId, Change, Id, Notice, Now, Outline, Owner, Progress, Queue, Settings, Span, State, Time, Topic,
+    AttemptId, Change, Dependency, End, Id, Notice, Now, Outcome, Outline, Owner, Progress, Queue, Settings, Span,
+    State, Time, Topic,
 };
 
 pub struct Lifecycle {
@@ -23,11 +24,11 @@ pub struct Lifecycle {
     pub timers: Timers,
     pub policy: Policy,
     pub out: Output,
-    /// Tasks that a bulk order has yet to reach. They are not queued meanwhile.
+    /// Tasks that a bulk order has yet to reach. They are neither queued nor started meanwhile.
     pub ordered: RoaringTreemap,
     /// Tasks that may have started before a crash. They are not queued until their runner has said.
     pub in_doubt: RoaringTreemap,
-    /// Tasks that a job now being stored depends on. They are not removed meanwhile.
+    /// The tasks of jobs that are on their way in, and those that they depend on. They are not removed meanwhile.
     pub pinned: RoaringTreemap,
     /// Jobs of schedules that have ended since the schedules last looked.
     pub ended_runs: Vec<(Owner, String)>,
@@ -61,6 +62,10 @@ impl Lifecycle {
         self.restore(outline, progress, now);
         self.tasks.index(id);
         self.graph.link(id, &self.tasks);
+        // It comes from an export, and what blocked it has been removed: see `remove`.
+        if self.progress(id).state == State::Blocked && self.graph.obstacles(id).failed == 0 {
+            self.enter(id, State::Cancelled, now);
+        }
         self.settle(id, now);
     }
 
@@ -217,6 +222,13 @@ impl Lifecycle {
         self.set(id, self.entering(id, state, now));
     }
 
+    /// Has a task that the policy has admitted wait for its bulk order instead. Taking all the tasks of such an order
+    /// out of the queues when it is given would hold the loop for long.
+    pub fn turn_back(&mut self, id: Id, now: Now) {
+        self.policy.finish(id, &End::bare(now.wall, Outcome::Cancelled), now);
+        self.set(id, self.entering(id, State::Waiting, now));
+    }
+
     /// Gives a failed or cancelled task a new start, with all its retries and all its tolerance.
     pub fn revive(&mut self, id: Id, now: Now) {
         let old = self.progress(id);
@@ -249,12 +261,16 @@ impl Lifecycle {
     /// Removes a task that has no attempt under way, and its job if that is then empty. Unless it succeeded, whatever
     /// needed it to is cancelled, since nothing would be left to say that it is blocked.
     pub fn remove(&mut self, id: Id, now: Now) {
-        if !self.progress(id).state.has_ended() {
+        let is_open = !self.progress(id).state.has_ended();
+        if is_open {
             self.enter(id, State::Cancelled, now);
         }
-        for child in Vec::from_iter(self.graph.children(id).iter().filter(|edge| !edge.any).map(|edge| edge.task)) {
-            if matches!(self.tasks.state(child), Some(State::Waiting | State::Held | State::Blocked)) {
-                self.enter(child, State::Cancelled, now);
+        for Dependency { task: child, any, .. } in self.graph.children(id).to_vec() {
+            match self.tasks.state(child) {
+                Some(State::Waiting | State::Held | State::Blocked) if !any => self.enter(child, State::Cancelled, now),
+                // Nor would anything say that it has had to wait until now.
+                Some(State::Waiting) if is_open => self.enter(child, State::Waiting, now),
+                _ => {}
             }
         }
         let entry = self.tasks.remove(id);

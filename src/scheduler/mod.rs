@@ -4,6 +4,7 @@
 //! output's changes are committed together, and only then are its actions carried out.
 
 mod attempts;
+mod delays;
 mod edit;
 mod graph;
 mod intake;
@@ -237,6 +238,9 @@ impl Scheduler {
         orders.answer(life);
         for decision in life.policy.pass(now) {
             match decision {
+                Decision::Start(id, _) if life.ordered.contains(id.0) => life.turn_back(id, now),
+                // It has just been turned back.
+                Decision::Pause(id) | Decision::Resume(id) if !life.progress(id).state.is_active() => {}
                 Decision::Start(id, placement) => attempts.start(id, placement, life, now),
                 Decision::Pause(id) => attempts.pause(id, true, life, now),
                 Decision::Resume(id) => attempts.pause(id, false, life, now),

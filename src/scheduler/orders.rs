@@ -120,7 +120,13 @@ pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now:
             life.enter(id, State::Waiting, now);
             life.unsettle(id);
         }
-        Verb::Remove if life.pinned.contains(id.0) || life.in_doubt.contains(id.0) => return false,
+        // It has to stay for now, but it must not run.
+        Verb::Remove if life.pinned.contains(id.0) || life.in_doubt.contains(id.0) => {
+            if !state.has_ended() {
+                life.enter(id, State::Cancelled, now);
+            }
+            return false;
+        }
         Verb::Remove => life.remove(id, now),
     }
     true

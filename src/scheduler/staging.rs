@@ -66,6 +66,12 @@ impl Staging {
         (self.submission.tasks.len() - fed) as u64
     }
 
+    /// A dependency that was removed before its dependents were in would count as met.
+    pub fn pin(&self, life: &mut Lifecycle) {
+        life.pinned.extend(self.earlier.values().flatten().map(|(id, _)| id.0));
+        life.pinned.insert_range(self.id.0..=self.id.0 + self.submission.tasks.len() as u64);
+    }
+
     /// Returns whether it is all in.
     pub fn step(&mut self, life: &mut Lifecycle, now: Now) -> bool {
         let count = self.submission.tasks.len();
@@ -169,6 +175,8 @@ impl Staging {
                 }
             }
         }
+        // As an edit lists them, which can then tell that they are the same.
+        after.sort_by_key(|edge| edge.task);
         Outline {
             id: id_of(index),
             job,

@@ -122,9 +122,7 @@ impl<'a> Survey<'a> {
                 Ok(()) => Cause::Held,
                 Err(detail) => Cause::Unfit { detail },
             },
-            State::Blocked => {
-                Cause::Blocked { tasks: graph.blockers(id, tasks).into_iter().take(NAMED_TASKS).collect() }
-            }
+            State::Blocked => Cause::Blocked { tasks: graph.blockers(id, tasks) },
             State::Waiting if graph.obstacles(id).open > 0 => {
                 let open = |task: &Id| tasks.state(*task).is_some_and(|state| !state.has_ended());
                 let named = graph.parents(id).iter().map(|edge| edge.task).filter(open).take(NAMED_TASKS);

@@ -59,3 +59,43 @@ fn a_failure_blocks_a_long_chain_and_a_retry_frees_it() {
     world.order(Verb::Remove, job);
     assert!(world.disk.tasks.is_empty() && world.scheduler.survey(world.now).job(Id(job)).is_none());
 }
+
+#[test]
+fn what_a_bulk_order_has_yet_to_reach_does_not_start() {
+    for (verb, left) in [(Verb::Cancel, "cancelled"), (Verb::Hold, "held"), (Verb::Remove, "-")] {
+        let mut world = World::new("");
+        let hog = world.add(json!({}));
+        let job = world.add(json!({"tasks": vec![json!({}); SIZE]}));
+        let bystander = world.add(json!({}));
+        let selection = Selection { ids: vec![Id(job)], ..Selection::default() };
+        world.scheduler.order(Ticket(0), &alice(), verb, &selection, world.now);
+        world.finish(hog, Success);
+        assert_eq!(world.states(job + 1..bystander), vec![left; SIZE].join(" "), "{verb}");
+        assert_eq!(Vec::from_iter(world.runner.running.keys()), [&Id(bystander)], "{verb}");
+    }
+}
+
+#[test]
+fn a_replaced_job_does_not_run_although_a_job_being_stored_depends_on_it() {
+    let mut world = World::new("");
+    let keyed = |at| submission(&alice().owner, json!({"key": "k", "tasks": [{"at": at}]}));
+    let old = world.offer(keyed("1m")).unwrap().id;
+    let large = json!({"defaults": {"after": [old]}, "tasks": vec![json!({}); SIZE]});
+    world.scheduler.submit(Ticket(0), submission(&alice().owner, large), world.now);
+    world.offer(Submission { replace: true, ..keyed("1h") }).unwrap();
+    world.wait(span("2m"));
+    assert!(world.runner.ever_started.is_empty());
+}
+
+#[test]
+fn removing_the_head_of_a_job_that_is_coming_in_does_not_free_the_rest() {
+    let mut world = World::new("");
+    let mut tasks = vec![json!({"after": "head"}); SIZE];
+    tasks[0] = json!({"name": "head", "at": "1h"});
+    world.scheduler.submit(Ticket(0), submission(&alice().owner, json!({"tasks": tasks})), world.now);
+    while world.states([2]) == "-" {
+        world.turn();
+    }
+    world.order(Verb::Remove, 2);
+    assert!(world.runner.ever_started.is_empty());
+}

@@ -106,3 +106,42 @@ fn an_edit_cannot_make_a_cycle() {
     world.edit(second, json!({"after": []})).unwrap();
     assert_eq!(world.states([first, second]), "waiting running");
 }
+
+#[test]
+fn the_wait_for_a_dependency_that_is_taken_away_uses_no_tolerance() {
+    let mut world = World::new("peak.hours = ['00:00-24:00']");
+    let first = world.add(json!({"at": "9h"}));
+    let edited = world.add(json!({"within": "1h", "after": [first]}));
+    let clean_up = world.add(json!({"within": "1h", "after_any": [first]}));
+    world.wait(span("3h"));
+    world.edit(edited, json!({"after": []})).unwrap();
+    world.order(Verb::Remove, first);
+    world.restart();
+    assert_eq!([edited, clean_up].map(|task| world.tolerance(task)), [span("1h"); 2]);
+}
+
+#[test]
+fn the_delay_that_a_long_chain_had_before_is_excused() {
+    const LENGTH: u64 = 300;
+    let mut world = World::new("");
+    let hog = world.add(json!({}));
+    let link = |place: u64| json!({"name": format!("t{place}"), "after": Vec::from_iter((place > 1).then(|| format!("t{}", place - 1)))});
+    let job = world.add(json!({"tasks": Vec::from_iter((1..=LENGTH).map(link))}));
+    world.wait(span("3h"));
+    let task = world.add(json!({"after": [job], "within": "2h"}));
+    (hog..job + LENGTH).filter(|id| *id != job).for_each(|id| world.finish(id, Success));
+    world.wait(span("5h"));
+    world.scheduler.drain(None, true);
+    world.finish(job + LENGTH, Success);
+    assert_eq!(world.tolerance(task), span("2h"));
+}
+
+#[test]
+fn a_blocked_task_that_is_imported_without_its_blocker_does_not_run() {
+    let mut world = World::new("");
+    let blocked = Progress { state: State::Blocked, ..Progress::new(world.now.steady, Queue::Urgent) };
+    let import = Import { id: Id(7), submitted: world.now, history: vec![(blocked, Vec::new())].into() };
+    world.offer(Submission { import: Some(import), ..submission(&alice().owner, json!({})) }).unwrap();
+    world.restart();
+    assert_eq!(world.states([7]), "cancelled");
+}
