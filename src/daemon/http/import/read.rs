@@ -97,6 +97,9 @@ impl Reader {
                 if task.job != self.job.as_ref().map(|job| job.id) || is_foreign {
                     return Err(fault(number, format!("task {} is not with its job", task.id)));
                 }
+                if task.attempts.iter().zip(1..).any(|(attempt, place)| attempt.number != place) {
+                    return Err(fault(number, format!("the attempts of task {} are not numbered from 1", task.id)));
+                }
                 if let Some(environment) = task.environment {
                     let unknown = || fault(number, format!("there is no environment {environment} before this"));
                     task.spec.base_env = Some(self.environments.get(&environment).ok_or_else(unknown)?.clone());
@@ -157,7 +160,7 @@ fn history(task: &mut ExportedTask, now: Now) -> (Progress, Vec<Attempt>) {
     let mut progress = Progress {
         state: task.state,
         delay: task.delay,
-        attempts: task.attempts.iter().map(|attempt| attempt.number).max().unwrap_or(0),
+        attempts: task.attempts.len() as u32,
         failures: task.failures,
         late: task.late,
         ..Progress::new(now.steady_of(task.since), task.queue)
