@@ -54,10 +54,12 @@ impl Etcd {
     /// Asks one member after another until one answers, so the request must be safe to repeat.
     pub async fn call<T, F: Future<Output = Result<T, Error>>>(&self, request: impl Fn(Client) -> F) -> T {
         let Members { clients, current, failing } = &*self.0;
-        let mut failures = 0;
+        let (mut failures, mut timeouts) = (0, 0);
         loop {
             let index = current.load(Relaxed);
-            let fault = match timeout(PATIENCE, request(clients[index].clone())).await {
+            // If no member is quick enough, the answer may be too large for the network to carry in that time.
+            let patience = PATIENCE * (1 + timeouts / clients.len() as u32);
+            let fault = match timeout(patience, request(clients[index].clone())).await {
                 Ok(Ok(answer)) => {
                     if failing.swap(false, Relaxed) {
                         log::info!("etcd answers again");
@@ -66,7 +68,10 @@ impl Etcd {
                 }
                 Ok(Err(Error::GRpcStatus(status))) => status.message().into(),
                 Ok(Err(error)) => error.to_string(),
-                Err(_) => "no answer".into(),
+                Err(_) => {
+                    timeouts += 1;
+                    "no answer".into()
+                }
             };
             failures += 1;
             if failures > clients.len() && !failing.swap(true, Relaxed) {

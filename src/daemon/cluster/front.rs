@@ -53,10 +53,14 @@ async fn forward(agent: &Agent, caller: Caller, request: Request) -> Answer {
 /// Only the leader reports on tasks, so that a sum over the nodes counts each once.
 async fn scrape(State(agent): State<Arc<Agent>>, request: Request) -> Response {
     let reign = agent.reign.borrow().clone();
-    match reign {
-        Some(reign) => TowerToHyperService::new(reign.router.clone()).call(request).await.into_response(),
-        None => http::exposition(metrics::of_follower()),
+    if let Some(reign) = reign {
+        tokio::select! {
+            answer = TowerToHyperService::new(reign.router.clone()).call(request) => return answer.into_response(),
+            // Its loop will never answer.
+            () = reign.ended() => {}
+        }
     }
+    http::exposition(metrics::of_follower())
 }
 
 async fn stop(State(agent): State<Arc<Agent>>, request: Request) -> Answer {
