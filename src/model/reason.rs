@@ -180,7 +180,7 @@ impl Cause {
                 percent(held),
                 percent(share)
             ),
-            Self::TierLimit { max_cpus } => format!("Queued: its owner's tier allows {max_cpus} CPUs at once."),
+            Self::TierLimit { max_cpus } => format!("Queued: its owner's tier has a `max_cpus` of {max_cpus}."),
             Self::Reserved { task } => format!("Queued: the free room is reserved for task {task}."),
             Self::Behind { task } => format!("Queued: task {task} goes first."),
             Self::Paused { by } if by.is_empty() => "Paused: it resumes as soon as its CPUs are free.".into(),

@@ -197,7 +197,6 @@ impl Lifecycle {
             owner: entry.owner.clone(),
             terms: entry.terms.clone(),
             kind: entry.kind,
-            periodic: entry.periodic,
             path: entry.path,
             since,
             delay,

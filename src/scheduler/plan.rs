@@ -112,7 +112,7 @@ mod tests {
     fn diamond() -> Value {
         json!([
             { "name": "join", "estimate": "5s", "after": "short", "after_any": "long" },
-            { "name": "fetch", "estimate": "10s", "after": 99 },
+            { "name": "fetch", "estimate": "10s", "after": [99] },
             { "name": "short", "estimate": "20s", "after": "fetch" },
             { "name": "long", "estimate": "30s", "after": "fetch" },
         ])

@@ -115,3 +115,59 @@ pub fn simulate(file: &str, bytes: &[u8], settings: Settings, nodes: u32) -> Res
     };
     Ok(Report { summary, tasks: titles.into_iter().zip(traces).map(report).collect() })
 }
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use super::*;
+
+    fn run(workload: &str) -> Result<Report, String> {
+        simulate("w.jsonl", workload.as_bytes(), Settings { cpus: Some(Cpus::ONE), ..Settings::default() }, 1)
+    }
+
+    #[test]
+    fn a_workload_in_any_order_is_replayed_and_summed_up() {
+        let report = run(r#"{"arrival": 30, "name": "due", "command": "c", "within": "1m", "runtime": 10}
+            {"arrival": 0, "defaults": {"command": "c", "runtime": 100}, "tasks": [{"name": "a"}, {"after": "a", "cap": "20s"}]}
+            {"arrival": 0, "load": {"cpus": 1}}
+            {"arrival": 40, "name": "night", "command": "c", "within": "8h", "runtime": 60}
+            {"arrival": 600, "load": {}}"#);
+        let Report { summary, tasks } = report.unwrap();
+        let runs = Vec::from_iter(tasks.iter().map(|task| (task.name.as_str(), task.runs[0])));
+        assert_eq!(runs, [("a", [0., 100.]), ("c", [110., 130.]), ("due", [100., 110.]), ("night", [600., 660.])]);
+        expect![[r#"
+            tasks        4 in 11m
+            late         1 (25.0%), the worst by 10s
+            failed       1, by a cap or blocked by one
+            promoted     0
+            paused       0
+            utilisation  29% of the CPUs, 0% of the memory
+
+            queue          tasks     late  median wait       95%   longest
+            urgent             1        1        1m10s     1m10s     1m10s
+            no within          2        0          10s       10s       10s
+            deferrable         1        0        9m20s     9m20s     9m20s"#]]
+        .assert_eq(&summary.to_string());
+    }
+
+    #[test]
+    fn a_bad_line_is_named_with_its_fault() {
+        let lines = [
+            r#"{"command": "c", "runtime": 1}"#,
+            r#"{"arrival": -1, "command": "c", "runtime": 1}"#,
+            r#"{"arrival": 1, "tasks": [{"name": "a", "command": "c"}]}"#,
+            r#"{"arrival": 1, "command": "c", "runtime": 1, "witin": "1h"}"#,
+            r#"{"arrival": 1, "command": "c", "runtime": 1, "cpus": 2}"#,
+            r#"{"arrival": 1, "command""#,
+        ];
+        expect![[r#"
+            w.jsonl:2: `arrival` is missing: the seconds from the start
+            w.jsonl:2: `arrival` is a number of seconds, from 0 to a hundred years, not -1
+            w.jsonl:2: task "a" has no `runtime`: the seconds that it takes
+            w.jsonl:2: unknown field "witin"; did you mean "within"?
+            w.jsonl:2: the task needs 2 CPUs, and the budget is 1
+            w.jsonl:2: EOF while parsing an object"#]]
+        .assert_eq(&lines.map(|line| run(&format!("\n{line}")).unwrap_err()).join("\n"));
+    }
+}

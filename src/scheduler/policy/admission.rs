@@ -7,84 +7,112 @@ use super::{
     order::{GroupId, Lane, Rank},
     queues::Bulk,
     reservation::Reservation,
-    room::Shortage,
+    room::{Demand, Shortage},
+    starvation::{LATENESS_PER_COST, setback},
     turns::{Turn, Turns},
-    verdict::{Case, Grant, Kept, Obstacle},
+    verdict::{Case, Claim, Grant, Kept, Obstacle},
 };
-use crate::model::{Cpus, Id, Size, Time};
+use crate::model::{Cpus, Id, Size, Span, Time};
 
 /// How many tasks a round refuses in turn before it looks by size instead.
-const TOP: usize = 32;
+const TOP: usize = 16;
 /// How many it then refuses for reasons that say nothing about the next one of its size.
-const BY_SIZE: usize = 32;
-/// How many reservations it makes for tasks that are not starved.
-const RESERVATIONS: usize = 1;
+const BY_SIZE: usize = 16;
+/// How many reservations it makes for tasks that are not starved: one for each thing that a node is short of.
+const RESERVATIONS: usize = 4;
+
+type Verdict = Result<Grant, Obstacle>;
 
 enum Stage {
-    Starved(std::vec::IntoIter<(Time, GroupId)>),
+    PassedOver(std::vec::IntoIter<GroupId>),
     InTurn(Turns),
-    /// After this group, with the last refused task's turn.
+    /// After this group.
     BySize(Option<Bulk>),
-    Over,
 }
 
 pub struct Round {
     stage: Stage,
     refused: usize,
-    pub kept: Vec<Kept>,
-    /// Deferrable tasks for which room will not come in time unless it is kept from now on.
+    kept: Vec<Kept>,
+    /// Deferrable tasks for which room may not come in time unless it is kept from now on.
     pub pressed: Vec<Id>,
     now: Time,
 }
 
 impl Round {
     pub fn new(policy: &Policy, now: Time) -> Self {
-        let starved: Vec<_> = policy.queues.starvation.starved(now).take(TOP).collect();
-        Self { stage: Stage::Starved(starved.into_iter()), refused: 0, kept: Vec::new(), pressed: Vec::new(), now }
+        let passed_over = Vec::from_iter(policy.queues.starvation.passed_over(now));
+        Self {
+            stage: Stage::PassedOver(passed_over.into_iter()),
+            refused: 0,
+            kept: Vec::new(),
+            pressed: Vec::new(),
+            now,
+        }
     }
 
     /// The next task that the round looks at, and its verdict. The caller carries out a grant before it asks again.
-    pub fn next(&mut self, policy: &Policy) -> Option<(Id, Result<Grant, Obstacle>)> {
+    pub fn next(&mut self, policy: &Policy) -> Option<(Id, Verdict)> {
         loop {
             match &mut self.stage {
-                Stage::Starved(groups) => match groups.next() {
-                    Some((since, group)) => {
-                        let Some(head) = policy.queues.head(group) else { continue };
-                        return Some(self.consider(policy, head, false, Some(since)));
+                Stage::PassedOver(groups) => match groups.next().map(|group| policy.queues.head(group)) {
+                    Some(Some(head)) if self.is_starved(policy, head) => {
+                        return Some(self.consider(policy, head, false, true));
                     }
-                    None => self.stage = Stage::InTurn(Turns::new(policy, !policy.defers_everywhere(self.now))),
+                    Some(_) => {}
+                    None => {
+                        let turns = Turns::new(policy, !policy.defers_everywhere(self.now));
+                        (self.stage, self.refused) = (Stage::InTurn(turns), 0);
+                    }
                 },
                 Stage::InTurn(_) if self.refused >= TOP => (self.stage, self.refused) = (Stage::BySize(None), 0),
-                Stage::InTurn(turns) => match turns.next(policy) {
-                    Some(turn) if self.kept.iter().any(|kept| kept.id == turn.rank.id()) => {}
-                    Some(turn) => return Some(self.consider(policy, turn.rank, turn.over_share, None)),
-                    None => self.stage = Stage::Over,
-                },
-                Stage::BySize(after) => {
-                    let after = after.map_or(Unbounded, Excluded);
-                    let bulk =
-                        *policy.queues.bulks.range((after, Unbounded)).next().filter(|_| self.refused < BY_SIZE)?;
-                    return Some(self.consider_by_size(policy, bulk));
+                Stage::InTurn(turns) => {
+                    let turn = turns.next(policy)?;
+                    if !self.is_kept(turn.rank) {
+                        return Some(self.consider(policy, turn.rank, turn.over_share, false));
+                    }
                 }
-                Stage::Over => return None,
+                Stage::BySize(_) if self.refused >= BY_SIZE => return None,
+                Stage::BySize(after) => {
+                    let bulk = *policy.queues.bulks.range((after.map_or(Unbounded, Excluded), Unbounded)).next()?;
+                    let rank = policy.queues.head(bulk.group).expect("a group has tasks");
+                    *after = Some(bulk);
+                    if !self.is_kept(rank) {
+                        return Some((rank.id(), self.consider_by_size(policy, rank, bulk)));
+                    }
+                }
             }
         }
     }
 
     /// The verdict on a task that the round may never have come to.
-    pub fn verdict(&self, policy: &Policy, rank: Rank) -> Result<Grant, Obstacle> {
-        Case::new(policy, rank.id(), Turn::of(policy, rank).over_share, self.now).verdict(&self.kept, false)
+    pub fn verdict(&self, policy: &Policy, rank: Rank) -> Verdict {
+        self.case(policy, rank).verdict(&self.kept, false)
     }
 
-    fn consider(
-        &mut self,
-        policy: &Policy,
-        rank: Rank,
-        over_share: bool,
-        starved: Option<Time>,
-    ) -> (Id, Result<Grant, Obstacle>) {
+    fn case<'a>(&self, policy: &'a Policy, rank: Rank) -> Case<'a> {
+        Case::new(policy, rank.id(), Turn::of(policy, rank).over_share, self.now)
+    }
+
+    fn is_kept(&self, rank: Rank) -> bool {
+        self.kept.iter().any(|kept| kept.id == rank.id())
+    }
+
+    /// For a task that has been passed over. If it is late, serving it first would make the next one late, so it is
+    /// set back, though for no longer than is in proportion to what serving it costs.
+    fn is_starved(&self, policy: &Policy, rank: Rank) -> bool {
+        let Some(tolerance) = policy.queues[rank.group].shape.tolerance() else { return true };
+        let (case, lateness) = (Case::new(policy, rank.id(), false, self.now), self.now - rank.place.deadline);
+        let outweighs = |cost: Span| lateness >= cost.scaled(LATENESS_PER_COST);
+        let run = case.longest_run().unwrap_or_default();
+        let wait = |node| Reservation::new(case.demand(node), node, true, &policy.running, self.now).at - self.now;
+        lateness >= setback(tolerance)
+            || (outweighs(run) && case.nodes().next().is_some_and(|node| outweighs(run + wait(node))))
+    }
+
+    fn consider(&mut self, policy: &Policy, rank: Rank, over_share: bool, starved: bool) -> (Id, Verdict) {
         let case = Case::new(policy, rank.id(), over_share, self.now);
-        let verdict = case.verdict(&self.kept, starved.is_some());
+        let verdict = case.verdict(&self.kept, starved);
         match &verdict {
             Ok(grant) => self.take_spare(&case, grant),
             Err(obstacle) => {
@@ -95,56 +123,67 @@ impl Round {
         (rank.id(), verdict)
     }
 
-    fn consider_by_size(&mut self, policy: &Policy, bulk: Bulk) -> (Id, Result<Grant, Obstacle>) {
-        let rank = policy.queues.head(bulk.group).expect("a group has tasks");
-        let case = Case::new(policy, rank.id(), Turn::of(policy, rank).over_share, self.now);
+    /// Skips the groups that the verdict on this one rules out as well.
+    fn consider_by_size(&mut self, policy: &Policy, rank: Rank, bulk: Bulk) -> Verdict {
+        let case = self.case(policy, rank);
         let verdict = case.verdict(&self.kept, false);
         let last_as_wide = Bulk { memory: Size::MAX, group: GroupId::MAX, ..bulk };
         let after = match &verdict {
             Ok(grant) => {
                 self.take_spare(&case, grant);
-                return (rank.id(), verdict);
+                // The group's next task may fit too.
+                policy.queues.bulks.range(..bulk).next_back().copied()
             }
-            Err(Obstacle::Short(_, Shortage::Memory)) if bulk.memory > Size::ZERO => last_as_wide,
+            Err(Obstacle::Short(_, Shortage::Memory)) if bulk.memory > Size::ZERO => Some(last_as_wide),
             Err(
                 Obstacle::Short(_, Shortage::Memory) | Obstacle::Reserved(_) | Obstacle::Behind(_) | Obstacle::Closed,
             ) => {
                 self.refused += 1;
-                bulk
+                Some(bulk)
             }
-            Err(_) => Bulk { cpus: Cpus::MAX, ..last_as_wide },
+            Err(_) => Some(Bulk { cpus: Cpus::MAX, ..last_as_wide }),
         };
-        self.stage = Stage::BySize(Some(after));
-        (rank.id(), verdict)
+        self.stage = Stage::BySize(after);
+        verdict
     }
 
     fn take_spare(&mut self, case: &Case, grant: &Grant) {
-        for kept in &mut self.kept {
-            if kept.room.as_ref().is_some_and(|room| room.node == grant.node && !case.is_gone_in_time(kept, room)) {
-                let demand = super::room::Demand { cpus: grant.cpus, ..case.demand(grant.node) };
-                kept.room.iter_mut().for_each(|room| room.give_spare(demand));
+        for Kept { claim, room, .. } in &mut self.kept {
+            if let Some((room, _)) =
+                room.as_mut().filter(|(room, _)| room.node == grant.node && !case.may_borrow(*claim, room))
+            {
+                room.give_spare(Demand { cpus: grant.cpus, ..case.demand(grant.node) });
             }
         }
     }
 
-    /// Keeps room for a task that was refused, if it has a claim to that.
-    fn keep(&mut self, policy: &Policy, case: &Case, rank: Rank, obstacle: Obstacle, starved: Option<Time>) {
-        let (id, now) = (rank.id(), self.now);
-        let node = if let Obstacle::Short(node, _) = obstacle { Some(node) } else { None };
-        let reserve = || node.map(|node| Reservation::new(case.demand(node), node, &policy.running, now));
-        if starved.is_some() {
-            self.kept.push(Kept { id, room: reserve(), starved, by_caps: true });
-        } else if rank.lane != Lane::Late
-            && self.kept.iter().filter(|kept| kept.starved.is_none()).count() < RESERVATIONS
-            && let Some(room) = reserve()
-        {
-            if rank.lane == Lane::Deferrable {
-                if room.at + (room.at - now) + policy.settings.urgent_within < rank.place.deadline {
-                    return;
-                }
-                self.pressed.push(id);
+    /// Keeps room for a task that was refused, if it is the first to be short of that.
+    fn keep(&mut self, policy: &Policy, case: &Case, rank: Rank, obstacle: Obstacle, starved: bool) {
+        let claim = match rank.lane {
+            _ if starved => Claim::Starved,
+            Lane::Late if !case.urgent => Claim::Late,
+            _ => Claim::Turn,
+        };
+        let is_first = |node, shortage| {
+            let stronger = self.kept.iter().filter(|kept| kept.claim >= claim || rank.lane == Lane::Open);
+            !stronger.flat_map(|kept| &kept.room).any(|(room, short)| (room.node, *short) == (node, shortage))
+        };
+        let mut room = match obstacle {
+            Obstacle::Short(node, shortage)
+                if is_first(node, shortage) && (starved || self.kept.len() < RESERVATIONS) =>
+            {
+                Some((Reservation::new(case.demand(node), node, starved, &policy.running, self.now), shortage))
             }
-            self.kept.push(Kept { id, room: Some(room), starved, by_caps: rank.lane == Lane::Open });
+            Obstacle::Lock(..) | Obstacle::Tier | Obstacle::Short(..) if starved => None,
+            _ => return,
+        };
+        if let (Lane::Deferrable, Some((room, _))) = (rank.lane, &mut room) {
+            if room.promotion(rank.place.deadline, &policy.settings, self.now) <= self.now {
+                self.pressed.push(rank.id());
+            }
+            // It can wait, so others may have its room for as long as that leaves it in time.
+            room.at = room.at.max(policy.promotion(rank.place.deadline));
         }
+        self.kept.push(Kept { id: rank.id(), claim, room });
     }
 }

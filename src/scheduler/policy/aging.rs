@@ -71,15 +71,20 @@ impl Aging<'_> {
     /// again. It promotes no more than keeps the CPUs busy, since their runs may show the rest to be short.
     pub fn relieve(&mut self, outlook: Outlook) -> Option<Time> {
         for _ in 0..MOST {
-            let workload = &self.queues.workload;
-            let &(_, group) = self.queues.deferred.first()?;
-            if workload.lane(Lane::Pressing).cpus() >= 2.0 * outlook.cpus {
-                return None;
-            }
-            let ahead = outlook.running + workload.through(Lane::Open, outlook.typical);
-            let latest = workload.latest_start(ahead, outlook.cpus, outlook.typical)? - self.settings.urgent_within;
-            if latest > self.now {
-                return Some(latest);
+            let Queues { workload, deferred, frontier, .. } = &mut *self.queues;
+            let (&(deadline, group), pressing) = (deferred.first()?, workload.lane(Lane::Pressing));
+            frontier.take_if(|_| pressing.tasks == 0);
+            // It must not wait behind tasks that were promoted for a later deadline.
+            if frontier.is_none_or(|frontier| deadline >= frontier) {
+                if pressing.cpus() >= 2.0 * outlook.cpus {
+                    return None;
+                }
+                let ahead = outlook.running + workload.through(Lane::Open, outlook.typical);
+                let latest = workload.latest_start(ahead, outlook.cpus, outlook.typical)? - self.settings.urgent_within;
+                if latest > self.now {
+                    return Some(latest);
+                }
+                *frontier = Some(deadline);
             }
             self.advance(self.queues.head(group)?.id());
         }

@@ -12,7 +12,7 @@ use super::{
     room::Total,
     shares::AccountId,
 };
-use crate::model::{Cpus, Id, Now, Span, Terms, Time};
+use crate::model::{Cpus, Id, Now, Size, Span, Terms, Time};
 
 /// Queued tasks in the order in which they would start if all fitted.
 pub struct InOrder<'a> {
@@ -27,7 +27,7 @@ pub struct InOrder<'a> {
 impl<'a> InOrder<'a> {
     pub fn new(policy: &'a Policy, with_deferrable: bool) -> Self {
         let firsts = policy.queues.owners.values().filter_map(|heads| heads.next(None, with_deferrable));
-        let next = firsts.map(|rank| Reverse((rank.lane, 0, rank.due, rank))).collect();
+        let next = firsts.map(|rank| Reverse((rank.lane, 0, rank.place.deadline, rank))).collect();
         Self { policy, next, owners: BTreeMap::new(), with_deferrable }
     }
 }
@@ -50,7 +50,7 @@ impl Iterator for InOrder<'_> {
             self.next.push(Reverse((
                 next.lane,
                 if next.lane == Lane::Open { had.to_bits() } else { 0 },
-                next.due,
+                next.place.deadline,
                 next,
             )));
         }
@@ -61,8 +61,9 @@ impl Iterator for InOrder<'_> {
 /// What tasks that are under way, or forecast, will hold until when.
 #[derive(Default)]
 struct Timeline<'a> {
-    free: f64,
-    ends: BinaryHeap<Reverse<(Time, u32)>>,
+    cpus: f64,
+    memory: f64,
+    ends: BinaryHeap<Reverse<(Time, Cpus, Size)>>,
     locks: BTreeMap<(AccountId, &'a str), Time>,
     /// For each named resource, when each unit that is in use comes free.
     units: BTreeMap<&'a str, BinaryHeap<Reverse<Time>>>,
@@ -71,20 +72,22 @@ struct Timeline<'a> {
 /// The expected starts and ends of queued tasks, in order. It knows nothing of backfill or of tasks yet to come.
 pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, Time, Time)> {
     let (queues, nodes) = (&policy.queues, &policy.running.nodes);
-    let mut line = Timeline { free: nodes.total.cpus, ..Timeline::default() };
+    let mut line = Timeline { cpus: nodes.total.cpus, memory: nodes.total.memory, ..Timeline::default() };
     for (_, task) in policy.running.all() {
-        line.hold(task.account, &task.terms, task.placement.cpus, now.steady + task.remaining(now.steady));
+        line.hold(task.account, &task.terms, task.placement.cpus, task.memory, now.steady + task.remaining(now.steady));
     }
     let deferred = policy.defers_everywhere(now.steady);
     let lifts = policy.calendar.change(now).filter(|_| policy.calendar.peak).unwrap_or(Time::MAX);
     let mut clock = now.steady;
     InOrder::new(policy, true).map(move |rank| {
         let (task, group) = (&queues[rank.id()], &queues[rank.group]);
-        while line.free < group.width.count() - 1e-6
-            && let Some(Reverse((end, cpus))) = line.ends.pop()
+        let memory = task.terms.memory.unwrap_or_default();
+        while (line.cpus < group.width.count() - 1e-6 || line.memory < memory.0 as f64)
+            && let Some(Reverse((end, cpus, memory))) = line.ends.pop()
         {
             clock = clock.max(end);
-            line.free += Cpus(cpus).count();
+            line.cpus += cpus.count();
+            line.memory += memory.0 as f64;
         }
         let mut start = clock.max(line.available(group.shape.account, &task.terms, &nodes.total));
         if deferred && rank.lane == Lane::Deferrable {
@@ -92,15 +95,16 @@ pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, Time, Time
         }
         let expected = policy.lessons.expect(policy.running.shares[group.shape.account].hash, &task.terms, task.kind);
         let end = start + expected.rough_run.unwrap_or(policy.typical());
-        line.hold(group.shape.account, &task.terms, group.width, end);
+        line.hold(group.shape.account, &task.terms, group.width, memory, end);
         (rank.id(), start, end)
     })
 }
 
 impl<'a> Timeline<'a> {
-    fn hold(&mut self, account: AccountId, terms: &'a Terms, cpus: Cpus, end: Time) {
-        self.free -= cpus.count();
-        self.ends.push(Reverse((end, cpus.0)));
+    fn hold(&mut self, account: AccountId, terms: &'a Terms, cpus: Cpus, memory: Size, end: Time) {
+        self.cpus -= cpus.count();
+        self.memory -= memory.0 as f64;
+        self.ends.push(Reverse((end, cpus, memory)));
         self.locks.extend(terms.locks.iter().map(|name| ((account, name.as_str()), end)));
         for (name, amount) in &terms.needs {
             self.units.entry(name).or_default().extend((0..*amount.min(&MOST_UNITS)).map(|_| Reverse(end)));

@@ -12,7 +12,6 @@ pub struct Candidate {
     pub owner: Owner,
     pub terms: Arc<Terms>,
     pub kind: Kind,
-    pub periodic: bool,
     /// Longest remaining path in its job; zero outside a job.
     pub path: Span,
     /// When it was queued.

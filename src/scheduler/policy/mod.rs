@@ -21,6 +21,8 @@ mod running;
 mod shares;
 mod starvation;
 mod task;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod verdict;
 mod work;
@@ -60,8 +62,7 @@ pub struct Policy {
     calendar: Calendar,
     /// The groups that may no longer fit, since a budget changed.
     unchecked: Range<GroupId>,
-    /// The most CPUs that a node has had.
-    widest: Cpus,
+
     /// When nodes' peaks are due to end.
     settling: BTreeSet<(Time, usize)>,
     /// Since when deferrable tasks have been queued, and since when the urgent queue has not been empty.
@@ -83,7 +84,7 @@ impl Policy {
             lessons: Lessons::default(),
             calendar: Calendar::default(),
             unchecked: 0..0,
-            widest: Cpus::ONE,
+
             settling: BTreeSet::new(),
             watched: Time::MIN,
             crowded: None,
@@ -110,7 +111,7 @@ impl Policy {
         let nodes = &mut self.running.nodes;
         let node = nodes.enter(&node);
         if !nodes[node].known || nodes[node].capacity != capacity {
-            self.widest = self.widest.max(capacity.cpus);
+            self.queues.widen(capacity.cpus);
             self.unchecked = self.queues.group_ids();
             nodes.set_capacity(node, Some(capacity));
         }
@@ -178,7 +179,7 @@ impl Policy {
 
     /// The caller has checked `fits`. A promotion that is due at once comes from the next `pass`.
     pub fn enqueue(&mut self, candidate: Candidate, now: Now) {
-        let Candidate { id, job, owner, terms, kind, path, since, delay, inherited, late, warned, .. } = candidate;
+        let Candidate { id, job, owner, terms, kind, path, since, delay, inherited, late, warned } = candidate;
         let account = self.join(&owner);
         if !self.queues.owners.contains_key(&account) {
             self.running.shares.starts_waiting(account);
@@ -209,7 +210,7 @@ impl Policy {
         } else if !self.wants_load() {
             self.watched = now.steady;
         }
-        self.queues.insert(id, task, shape, self.widest, &self.settings);
+        self.queues.insert(id, task, shape, &self.settings);
     }
 
     /// Takes out a queued task.

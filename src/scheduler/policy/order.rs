@@ -54,9 +54,9 @@ impl Shape {
         &self.constraints.0
     }
 
-    /// The CPUs that each of its tasks is counted at in sums of work, where nodes have at most `widest`.
+    /// The CPUs that each of its tasks counts at in sums of work, where the largest node has `widest`.
     pub fn width(&self, widest: Cpus) -> Cpus {
-        self.cpus.unwrap_or(Cpus::ONE).min(widest)
+        self.cpus.map_or(Cpus::ONE, |cpus| if cpus == Cpus::ALL { widest } else { cpus })
     }
 
     pub fn place(&self, id: Id, task: &Queued) -> Place {
@@ -106,7 +106,7 @@ pub struct Rank {
     /// None for a task that is about to miss its tolerance, which no priority overtakes.
     standing: Option<Reverse<i32>>,
     pub lane: Lane,
-    pub due: Time,
+    deadline: Time,
     priority: Reverse<i32>,
     pub place: Place,
     pub group: GroupId,
@@ -116,7 +116,7 @@ impl Rank {
     pub fn of(shape: &Shape, group: GroupId, place: Place) -> Self {
         let priority = Reverse(shape.priority);
         let standing = (shape.lane != Lane::Pressing).then_some(priority);
-        Self { standing, lane: shape.lane, due: place.deadline, priority, place, group }
+        Self { standing, lane: shape.lane, deadline: place.deadline, priority, place, group }
     }
 
     pub fn id(&self) -> Id {

@@ -8,6 +8,7 @@ use super::{
     order::Lane,
     pausing,
     peak::SAMPLE_WAIT,
+    reservation::Reservation,
     task::{Started, expiry, is_urgent},
     verdict::{Case, Grant},
 };
@@ -84,8 +85,26 @@ impl Pass<'_> {
                 self.aging().relieve(outlook)
             }
         };
-        self.policy.promotes = promotes;
+        self.policy.promotes = promotes.into_iter().chain(self.press_at_peak()).min();
         self.decisions.len() > before
+    }
+
+    /// Admission promotes a deferrable task for which room is slow to come, but at peak it sees none. This does the
+    /// same for the earliest deadline, and says when to look again.
+    fn press_at_peak(&mut self) -> Option<Time> {
+        let (policy, now) = (&*self.policy, self.now.steady);
+        let &(deadline, group) = policy.queues.deferred.first().filter(|_| policy.defers_everywhere(now))?;
+        let id = policy.queues.head(group)?.id();
+        let case = Case::new(policy, id, false, now);
+        let node = case.nodes().next()?;
+        let room = Reservation::new(case.demand(node), node, false, &policy.running, now);
+        let due = room.promotion(deadline, &policy.settings, now);
+        let is_short =
+            room.at > now && policy.queues.workload.lane(Lane::Pressing).cpus() < policy.running.nodes.total.cpus;
+        if is_short && due <= now {
+            self.aging().advance(id);
+        }
+        Some(due).filter(|due| is_short && *due > now)
     }
 
     fn resume(&mut self, any: bool) -> bool {

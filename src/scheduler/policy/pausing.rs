@@ -30,9 +30,9 @@ impl Pausing<'_> {
         self.tolerance(task).is_some_and(|tolerance| tolerance <= self.settings.urgent_within)
     }
 
-    /// The tasks to pause on a node to free `wanted` CPUs for about `run`, with none to spare among them. With `only`,
-    /// they are that owner's.
-    pub fn victims(&self, node: usize, wanted: Cpus, run: Span, only: Option<AccountId>) -> Option<Vec<Id>> {
+    /// The tasks to pause on a node to free `wanted` CPUs, with none to spare among them. With `only`,
+    /// they are that owner's. A task that is `late` itself makes no other late.
+    pub fn victims(&self, node: usize, wanted: Cpus, only: Option<AccountId>, late: bool) -> Option<Vec<Id>> {
         let pausable = |(_, task): &(Id, &Started)| {
             task.terms.pausable
                 && task.terms.within.is_some()
@@ -43,12 +43,13 @@ impl Pausing<'_> {
         };
         let describe = |(id, task): (Id, &Started)| {
             let slack = self.tolerance(task).unwrap_or_default() - task.delay;
-            let harmed = !task.late && slack <= run.max(self.settings.max_pause);
+            let harmed = !task.late && slack <= self.settings.max_pause;
             let cpus = task.placement.cpus;
             // The narrowest that is enough by itself; failing that, the widest.
             ((harmed, wanted - cpus, cpus, Reverse(slack), Reverse(id)), cpus, id)
         };
         let mut candidates: Vec<_> = self.running.on(node).filter(pausable).map(describe).collect();
+        candidates.retain(|((harmed, ..), ..)| !(late && *harmed));
         candidates.sort_unstable();
         let mut freed = Cpus::ZERO;
         let enough = candidates.iter().position(|(_, cpus, _)| {
@@ -66,9 +67,9 @@ impl Pausing<'_> {
 
     /// Whether even urgent tasks now leave its CPUs to it.
     fn is_overdue(&self, task: &Started) -> bool {
-        task.pause
-            .as_ref()
-            .is_some_and(|pause| self.now >= pause.since + self.settings.max_pause || self.is_pressed(task))
+        let nearly_late = task.expiry().is_some_and(|expiry| self.now + self.settings.urgent_within >= expiry);
+        let long_paused = task.pause.as_ref().is_some_and(|pause| self.now >= pause.since + self.settings.max_pause);
+        nearly_late || long_paused || self.is_pressed(task)
     }
 
     fn paused(&self, node: usize) -> impl Iterator<Item = (Id, &Started)> {

@@ -5,7 +5,7 @@ use crate::model::{Cause, Hours, Now, Span, Time, Usage, Wall};
 /// A peak goes on until use is below this part of the threshold.
 const CALM: f64 = 0.9;
 /// It ends once use has stayed there for as long as the peak had lasted, within these bounds.
-const SETTLE: (Span, Span) = (Span::seconds(3), Span::MINUTE);
+const SETTLE: (Span, Span) = (Span::seconds(3), Span::seconds(30));
 /// An older sample says nothing about the present.
 pub const FRESH: Span = Span::seconds(10);
 /// How long deferrable tasks wait for a fresh sample.

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::BuildHasher,
     ops::Index,
 };
@@ -16,8 +16,8 @@ use super::{
     locks::Locks,
     order::{GroupId, Heads, Lane, Place, Rank, Shape, toggle},
     shares::AccountId,
-    starvation::{Claim, Starvation},
-    task::Queued,
+    starvation::{Starvation, Wait},
+    task::{Queued, is_urgent},
     work::Workload,
 };
 use crate::model::{Cpus, Id, Settings, Size, Time};
@@ -46,15 +46,19 @@ pub struct Queues {
     groups: Vec<Option<Group>>,
     vacant: Vec<GroupId>,
     /// Users choose shapes, so they get a hash that cannot be made to collide.
-    shapes: std::collections::HashMap<Shape, GroupId>,
+    shapes: HashMap<Shape, GroupId>,
     /// The group that was last added to, since tasks come in runs of one shape.
     recent: GroupId,
+    /// The most CPUs that a node has had.
+    widest: Cpus,
     pub owners: BTreeMap<AccountId, Heads>,
     pub bulks: BTreeSet<Bulk>,
     /// The groups by the CPUs that they need at least.
     widths: BTreeSet<(Cpus, GroupId)>,
     /// The deferrable groups by deadline.
     pub deferred: BTreeSet<(Time, GroupId)>,
+    /// The latest deadline among the tasks that the work ahead has promoted, while any is queued.
+    pub frontier: Option<Time>,
     /// When the aging pass has next to look at each group.
     pub timers: PriorityQueue<GroupId, Reverse<(Time, Id)>, FxBuildHasher>,
     pub locks: Locks,
@@ -84,16 +88,36 @@ impl Queues {
         self.widths.first().map(|(cpus, _)| *cpus)
     }
 
-    /// `widest` is the most CPUs that a task can get.
-    pub fn insert(&mut self, id: Id, mut task: Queued, shape: Shape, widest: Cpus, settings: &Settings) {
+    /// A node with this many CPUs is known, which may be after its tasks were queued.
+    pub fn widen(&mut self, cpus: Cpus) {
+        if cpus <= self.widest {
+            return;
+        }
+        self.widest = cpus;
+        for Group { shape, places, width } in
+            self.groups.iter_mut().flatten().filter(|group| group.shape.cpus == Some(Cpus::ALL))
+        {
+            for place in places.iter() {
+                let estimate = self.tasks[&place.id].estimate;
+                self.workload.count(shape, *width, *place, estimate, -1);
+                self.workload.count(shape, cpus, *place, estimate, 1);
+            }
+            *width = cpus;
+        }
+    }
+
+    pub fn insert(&mut self, id: Id, mut task: Queued, shape: Shape, settings: &Settings) {
         let (place, account) = (shape.place(id, &task), shape.account);
-        let group = self.group_for(shape, widest, settings);
+        let group = self.group_for(shape, settings);
         let Group { shape, places, width } = self.groups[group as usize].as_ref().expect("it was just found");
         self.workload.count(shape, *width, place, task.estimate, 1);
         let leads = places.first().is_none_or(|first| place < *first);
         task.group = group;
         self.tasks.insert(id, task);
-        self.change(group, account, leads, settings, |places| places.insert(place));
+        self.reorder(group, leads, settings, |places| places.insert(place));
+        if leads {
+            self.starvation.settle(account);
+        }
     }
 
     /// The caller settles starvation, once the task is back or gone for good.
@@ -128,11 +152,10 @@ impl Queues {
 
     /// Moves a task to another group.
     pub fn reshape(&mut self, id: Id, settings: &Settings, change: impl FnOnce(&mut Shape, &Queued)) {
-        let Some(width) = self.get(id).map(|task| self[task.group].width) else { return };
-        let (task, mut shape) = self.take(id, settings).expect("it is queued");
+        let Some((task, mut shape)) = self.take(id, settings) else { return };
         let account = shape.account;
         change(&mut shape, &task);
-        self.insert(id, task, shape, width, settings);
+        self.insert(id, task, shape, settings);
         self.starvation.settle(account);
     }
 
@@ -146,20 +169,6 @@ impl Queues {
             self.index_group(group, false, old);
             self.index_group(group, true, new);
             self.index_head(group, true, new);
-        }
-    }
-
-    fn change(
-        &mut self,
-        group: GroupId,
-        account: AccountId,
-        leads: bool,
-        settings: &Settings,
-        change: impl FnOnce(&mut BTreeSet<Place>) -> bool,
-    ) {
-        self.reorder(group, leads, settings, change);
-        if leads {
-            self.starvation.settle(account);
         }
     }
 
@@ -180,7 +189,7 @@ impl Queues {
         }
     }
 
-    fn group_for(&mut self, shape: Shape, widest: Cpus, settings: &Settings) -> GroupId {
+    fn group_for(&mut self, shape: Shape, settings: &Settings) -> GroupId {
         if self.group(self.recent).is_some_and(|recent| recent.shape == shape) {
             return self.recent;
         }
@@ -190,7 +199,8 @@ impl Queues {
                 self.groups.len() as GroupId - 1
             });
             self.shapes.insert(shape.clone(), group);
-            self.groups[group as usize] = Some(Group { width: shape.width(widest), shape, places: BTreeSet::new() });
+            self.groups[group as usize] =
+                Some(Group { width: shape.width(self.widest), shape, places: BTreeSet::new() });
             self.index_group(group, true, settings);
             group
         });
@@ -202,7 +212,7 @@ impl Queues {
         let terms = shape.terms();
         // Locks, tiers' limits and accounts on nodes all go by owner, but most owners have none of them to mind.
         let owner = (!terms.locks.is_empty() || !settings.tiers.is_empty()).then_some(shape.account);
-        let urgent = super::task::is_urgent(terms, settings);
+        let urgent = is_urgent(terms, settings);
         let class = FxBuildHasher.hash_one((&shape.constraints, owner, shape.lane == Lane::Deferrable, urgent));
         let cpus = shape.cpus.unwrap_or(Cpus::ONE);
         // What is not stated, or is `all`, shrinks to fit a small budget.
@@ -218,7 +228,7 @@ impl Queues {
         let task = &self.tasks[&head.id()];
         self.owners.entry(shape.account).or_default().set(head, present);
         self.locks.set_waiting(shape, head, present);
-        self.starvation.set(shape.account, Claim::of(shape, group, head.place, task), present);
+        self.starvation.set(shape.account, Wait::of(shape, group, head.place, task), present);
         if shape.lane == Lane::Deferrable {
             toggle(&mut self.deferred, (head.place.deadline, group), present);
         }

@@ -1,38 +1,52 @@
-//! Room that is kept for a task that does not fit yet, and what may run in it meanwhile.
+//! Room that is kept for a task that does not fit yet.
 
 use super::{
     room::{Demand, Held},
     running::Running,
+    task::Started,
 };
-use crate::model::Time;
+use crate::model::{Settings, Time};
 
 #[derive(Debug)]
 pub struct Reservation {
     pub node: usize,
-    /// When the task is expected to fit.
+    /// When the task is expected to fit at the latest.
     pub at: Time,
     /// What the node will hold then, the task included.
     then: Held,
-    /// When the earliest of the tasks in its way started.
-    pub oldest: Time,
+    /// It would fit now, but for urgent tasks.
+    pub behind_urgent: bool,
 }
 
 impl Reservation {
-    pub fn new(demand: Demand, node: usize, running: &Running, now: Time) -> Self {
-        let machine = &running.nodes[node];
-        let mut ends: Vec<_> = running.on(node).map(|(_, other)| (now + other.remaining(now), other)).collect();
-        ends.sort_by_key(|(end, _)| *end);
-        let mut reservation = Self { node, at: now, then: machine.held.clone(), oldest: now };
-        for (end, other) in ends {
-            if end > reservation.at && reservation.then.shortage(demand, &machine.capacity).is_none() {
+    /// Urgent tasks pass reservations, so a starved task that let them put off `at` could be put off for ever.
+    pub fn new(demand: Demand, node: usize, starved: bool, running: &Running, now: Time) -> Self {
+        let capacity = &running.nodes[node].capacity;
+        let (mut then, mut lasting) = (Held::default(), Held::default());
+        let mut ends = Vec::new();
+        for (_, task) in running.on(node) {
+            then.add(task.unpaused());
+            if !task.urgent {
+                lasting.add(task.unpaused());
+            }
+            ends.push((if starved && task.urgent { now } else { now + task.longest_remaining(now) }, task));
+        }
+        ends.sort_by_key(|(end, _): &(Time, &Started)| *end);
+        let mut at = now;
+        for (end, task) in ends {
+            if end > at && then.shortage(demand, capacity).is_none() {
                 break;
             }
-            reservation.then.remove(other.demand());
-            reservation.at = end;
-            reservation.oldest = reservation.oldest.min(other.started);
+            then.remove(task.unpaused());
+            at = end;
         }
-        reservation.then.add(demand);
-        reservation
+        then.add(demand);
+        Self { node, at, then, behind_urgent: lasting.shortage(demand, capacity).is_none() }
+    }
+
+    /// When a deferrable task with this deadline is promoted so as to keep this room: with twice the wait to go.
+    pub fn promotion(&self, deadline: Time, settings: &Settings, now: Time) -> Time {
+        deadline - settings.urgent_within - (self.at - now).scaled(2.0)
     }
 
     /// Whether the task would still fit then, beside this one.

@@ -78,7 +78,7 @@ pub fn units(capacity: &Capacity, name: &str) -> u32 {
 #[derive(Debug, Default)]
 pub struct Total {
     pub cpus: f64,
-    memory: f64,
+    pub memory: f64,
     units: BTreeMap<String, f64>,
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use indexmap::IndexMap;
 
-use super::room::{Held, Total};
+use super::room::Held;
 use crate::model::{Cpus, Digest, Owner, Settings, Span};
 
 pub type AccountId = usize;
@@ -92,11 +92,15 @@ impl Shares {
         self[account].share / self.active.max(self[account].share)
     }
 
-    /// Whether `held` comes to the owner's share, and someone else has a share too.
-    pub fn is_filled_by(&self, account: AccountId, held: &Held, total: &Total) -> bool {
+    /// Whether the owner, holding the part `held` of the machine, has its share while someone else has one too.
+    ///
+    /// Where a share is no whole number of tasks, it can be met only over time. So an owner with a backlog of tasks of
+    /// the part `next` is also over it if one more would exceed it, and another owner who waits has had less.
+    pub fn is_over(&self, account: AccountId, held: f64, next: Option<f64>) -> bool {
         const ROUNDING: f64 = 1e-9;
         let entitlement = self.entitlement(account);
-        entitlement < 1.0 - ROUNDING && total.dominant(held) >= entitlement - ROUNDING
+        let leads = |next| held + next > entitlement + ROUNDING && self[account].service > self.clock;
+        entitlement < 1.0 - ROUNDING && (held >= entitlement - ROUNDING || next.is_some_and(leads))
     }
 }
 

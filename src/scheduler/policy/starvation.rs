@@ -17,60 +17,66 @@ use crate::model::{Id, Span, Time};
 /// How long a task can be passed over before it gets the next room.
 pub const PATIENCE: Span = Span::HOUR;
 
+/// A late task's setback ends early once it is this many times as late as it would take to find it room and run it.
+pub const LATENESS_PER_COST: f64 = 24.0;
+
+/// How late a task can become before it gets the next room.
+pub fn setback(tolerance: Span) -> Span {
+    tolerance.scaled(48.0).min(Span::DAY.scaled(2.0))
+}
+
 /// The first task of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Claim {
-    /// It does not starve before this, however long it has been passed over.
+pub struct Wait {
+    /// When its setback ends or, if it has no tolerance, when it was queued.
     due: Time,
     place: Place,
     since: Time,
     group: GroupId,
 }
 
-impl Claim {
+impl Wait {
     pub fn of(shape: &Shape, group: GroupId, place: Place, task: &Queued) -> Self {
-        // A late task that went first would make the next one late, so it is set back by its own tolerance again.
-        let due = shape.tolerance().map_or(task.since, |tolerance| place.deadline + tolerance);
+        let due = shape.tolerance().map_or(task.since, |tolerance| place.deadline + setback(tolerance));
         Self { due, place, since: task.since, group }
     }
 }
 
 #[derive(Debug, Default)]
 struct Line {
-    claims: BTreeSet<Claim>,
-    /// The first claim, and when it starves if it has been passed over.
-    first: Option<(Claim, Option<Time>)>,
+    waits: BTreeSet<Wait>,
+    /// The first wait, and when it starves if it has been passed over.
+    first: Option<(Wait, Option<Time>)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Starvation {
     lines: FxHashMap<AccountId, Line>,
-    /// First claims that have not been passed over, by when they were queued.
+    /// First waits that have not been passed over, by when they were queued.
     unpassed: BTreeSet<(Time, Id, AccountId)>,
     /// The others, by when they starve.
     passed: BTreeSet<(Time, GroupId)>,
 }
 
 impl Starvation {
-    pub fn set(&mut self, account: AccountId, claim: Claim, present: bool) {
-        toggle(&mut self.lines.entry(account).or_default().claims, claim, present);
+    pub fn set(&mut self, account: AccountId, wait: Wait, present: bool) {
+        toggle(&mut self.lines.entry(account).or_default().waits, wait, present);
     }
 
-    /// Follows changes to the owner's claims. A task that is still first keeps its standing.
+    /// Follows changes to the owner's waits. A task that is still first keeps its standing.
     pub fn settle(&mut self, account: AccountId) {
         let line = self.lines.entry(account).or_default();
-        let (old, new) = (line.first, line.claims.first().copied());
-        if old.map(|(claim, _)| claim) == new {
+        let (old, new) = (line.first, line.waits.first().copied());
+        if old.map(|(wait, _)| wait) == new {
             return;
         }
-        let kept = |new: Claim| old.filter(|(old, _)| old.place.id == new.place.id || new < *old)?.1;
-        line.first = new.map(|claim| (claim, kept(claim)));
-        for ((claim, starves), present) in
-            [(old, false), (line.first, true)].into_iter().filter_map(|(first, present)| Some((first?, present)))
-        {
-            match starves {
-                None => toggle(&mut self.unpassed, (claim.since, claim.place.id, account), present),
-                Some(time) => toggle(&mut self.passed, (time, claim.group), present),
+        let kept = |new: Wait| old.filter(|(old, _)| old.place.id == new.place.id)?.1;
+        line.first = new.map(|wait| (wait, kept(wait)));
+        for (first, present) in [(old, false), (line.first, true)] {
+            match first {
+                Some((wait, None)) => toggle(&mut self.unpassed, (wait.since, wait.place.id, account), present),
+                Some((wait, Some(time))) => toggle(&mut self.passed, (time, wait.group), present),
+                None => {}
             }
         }
     }
@@ -79,14 +85,14 @@ impl Starvation {
     pub fn overtake(&mut self, since: Time, now: Time) {
         while let Some(&(_, _, account)) = self.unpassed.first().filter(|(first, ..)| *first < since) {
             self.unpassed.pop_first();
-            let (claim, starves) =
+            let (wait, starves) =
                 self.lines.get_mut(&account).and_then(|line| line.first.as_mut()).expect("it is first");
-            self.passed.insert((*starves.insert(claim.due.max(now + PATIENCE)), claim.group));
+            self.passed.insert((*starves.insert(wait.due.min(wait.place.deadline).max(now + PATIENCE)), wait.group));
         }
     }
 
-    /// The groups whose first tasks get the next room, each with the time since when.
-    pub fn starved(&self, now: Time) -> impl Iterator<Item = (Time, GroupId)> {
-        self.passed.range(..=(now, GroupId::MAX)).copied()
+    /// The groups whose first tasks are past any tolerance, and have been passed over for `PATIENCE`.
+    pub fn passed_over(&self, now: Time) -> impl Iterator<Item = GroupId> {
+        self.passed.range(..=(now, GroupId::MAX)).map(|(_, group)| *group)
     }
 }

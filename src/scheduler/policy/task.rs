@@ -77,17 +77,30 @@ pub struct Pause {
 }
 
 impl Started {
+    /// What it holds now.
     pub fn demand(&self) -> Demand<'_> {
-        let cpus = if self.pause.is_some() { Cpus::ZERO } else { self.placement.cpus };
-        Demand { cpus, memory: self.memory, needs: &self.terms.needs }
+        Demand { cpus: if self.pause.is_some() { Cpus::ZERO } else { self.placement.cpus }, ..self.unpaused() }
+    }
+
+    pub fn unpaused(&self) -> Demand<'_> {
+        Demand { cpus: self.placement.cpus, memory: self.memory, needs: &self.terms.needs }
+    }
+
+    fn ran(&self, now: Time) -> Span {
+        self.pause.as_ref().map_or(now, |pause| pause.since) - self.started - self.rested
     }
 
     /// The estimate doubles each time that the task outruns it, up to the cap.
     pub fn remaining(&self, now: Time) -> Span {
-        let ran = self.pause.as_ref().map_or(now, |pause| pause.since) - self.started - self.rested;
-        let estimate = self.estimate.unwrap_or(GUESS).max(Span::MILLISECOND);
+        let (ran, estimate) = (self.ran(now), self.estimate.unwrap_or(GUESS).max(Span::MILLISECOND));
         let expected = Span(estimate.0.saturating_mul((ran.0 / estimate.0 + 1).next_power_of_two()));
         expected.min(self.terms.cap.unwrap_or(Span::MAX)) - ran
+    }
+
+    /// By its cap, unless its owner gave an estimate too.
+    pub fn longest_remaining(&self, now: Time) -> Span {
+        let cap = self.terms.cap.filter(|_| self.terms.estimate.is_none());
+        cap.map_or_else(|| self.remaining(now), |cap| cap - self.ran(now))
     }
 
     /// When it becomes late, if it stays paused.

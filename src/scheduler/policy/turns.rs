@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use super::{
     Policy,
     order::{Lane, Rank},
+    queues::Group,
     shares::AccountId,
     task::is_urgent,
 };
@@ -24,21 +25,25 @@ pub struct Turn {
     pub account: AccountId,
 }
 
+/// Among similar deadlines, small work goes first: each is put back by this many times the time for which the task
+/// would fill the machine.
+const SMALL_FIRST: f64 = 8.0;
+
 impl Turn {
     pub fn of(policy: &Policy, rank: Rank) -> Self {
         let (shares, total) = (&policy.running.shares, &policy.running.nodes.total);
-        let shape = &policy.queues[rank.group].shape;
-        let account = &shares[shape.account];
+        let Group { shape, places, width } = &policy.queues[rank.group];
+        let (account, part) = (&shares[shape.account], width.count() / total.cpus.max(f64::MIN_POSITIVE));
         let urgent = rank.lane == Lane::Pressing && is_urgent(shape.terms(), &policy.settings);
-        let over_share =
-            shares.is_filled_by(shape.account, if urgent { &account.urgent } else { &account.held }, total);
+        let held = total.dominant(&account.held);
+        let counted = if urgent { total.dominant(&account.urgent) } else { held };
+        let over_share = shares.is_over(shape.account, counted, (places.len() > 1).then_some(part));
         // The bits of numbers that are not negative are in the same order as the numbers.
-        let usage = |decides: bool| match decides {
-            true => [total.dominant(&account.held) / account.share, account.service].map(f64::to_bits),
-            false => [0; 2],
-        };
+        let usage =
+            |decides: bool| if decides { [held / account.share, account.service].map(f64::to_bits) } else { [0; 2] };
         let (over_by, open_by) = (usage(over_share), usage(rank.lane == Lane::Open));
-        Self { over_share, over_by, lane: rank.lane, open_by, due: rank.due, rank, account: shape.account }
+        let due = rank.place.deadline + policy.queues[rank.id()].estimate.scaled(SMALL_FIRST * part);
+        Self { over_share, over_by, lane: rank.lane, open_by, due, rank, account: shape.account }
     }
 }
 

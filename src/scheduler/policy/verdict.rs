@@ -6,7 +6,7 @@ use super::{
     order::{Lane, Shape},
     reservation::Reservation,
     room::{Demand, Shortage},
-    task::{GUESS, Queued, is_urgent},
+    task::{Queued, is_urgent},
 };
 use crate::model::{Cpus, Id, Span, Time};
 
@@ -36,14 +36,20 @@ pub enum Obstacle {
     Reserved(Id),
 }
 
-/// What is kept for a task that was refused.
+/// On what ground room is kept for a task, the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// It holds back only tasks that promise nothing.
+    Late,
+    Turn,
+    Starved,
+}
+
+/// What is kept for a task that was refused. A starved one is also next for its locks and its tier's CPUs.
 pub struct Kept {
     pub id: Id,
-    pub room: Option<Reservation>,
-    /// Since when it has been starved, if it is.
-    pub starved: Option<Time>,
-    /// Tasks that run meanwhile are taken to reach their caps.
-    pub by_caps: bool,
+    pub claim: Claim,
+    pub room: Option<(Reservation, Shortage)>,
 }
 
 /// One task before admission.
@@ -53,7 +59,7 @@ pub struct Case<'a> {
     task: &'a Queued,
     shape: &'a Shape,
     expected: Expectation,
-    urgent: bool,
+    pub urgent: bool,
     over_share: bool,
     now: Time,
 }
@@ -71,6 +77,11 @@ impl<'a> Case<'a> {
         running.nodes[node].demand(&self.task.terms, &self.expected, running.shares[self.shape.account].max_cpus)
     }
 
+    pub fn nodes(&self) -> impl Iterator<Item = usize> + use<'a> {
+        let running = &self.policy.running;
+        running.nodes.open_to(running.shares.owner(self.shape.account), &self.task.terms)
+    }
+
     /// `starved` puts it first in line for its locks.
     pub fn verdict(&self, kept: &[Kept], starved: bool) -> Result<Grant, Obstacle> {
         let running = &self.policy.running;
@@ -78,9 +89,9 @@ impl<'a> Case<'a> {
             return Err(Obstacle::Closed);
         }
         self.check_locks(kept, starved)?;
-        let nodes = || running.nodes.open_to(running.shares.owner(self.shape.account), &self.task.terms);
+
         let mut obstacle = Obstacle::Closed;
-        for node in nodes() {
+        for node in self.nodes() {
             match self.on(node, kept, false) {
                 Ok(grant) => return Ok(grant),
                 Err(found) if matches!(obstacle, Obstacle::Closed | Obstacle::Peak(_)) => obstacle = found,
@@ -94,7 +105,7 @@ impl<'a> Case<'a> {
             }
         }
         if self.urgent && running.pausable > 0 && self.policy.settings.max_pause > Span::ZERO {
-            return nodes().take(PAUSE_NODES).find_map(|node| self.on(node, kept, true).ok()).ok_or(obstacle);
+            return self.nodes().take(PAUSE_NODES).find_map(|node| self.on(node, kept, true).ok()).ok_or(obstacle);
         }
         Err(obstacle)
     }
@@ -116,7 +127,7 @@ impl<'a> Case<'a> {
     /// The same owner's task that is starved, if there is one.
     fn starved_kin(&self, kept: &[Kept]) -> impl Iterator<Item = Id> {
         let queues = &self.policy.queues;
-        let starved = kept.iter().filter(|kept| kept.starved.is_some()).map(|kept| kept.id);
+        let starved = kept.iter().filter(|kept| kept.claim == Claim::Starved).map(|kept| kept.id);
         starved.filter(|id| queues[queues[*id].group].shape.account == self.shape.account)
     }
 
@@ -161,8 +172,8 @@ impl<'a> Case<'a> {
         };
         let mut grant = Grant { id: self.id, node, cpus: demand.cpus, expected: self.expected, victims: Vec::new() };
         if wanted > Cpus::ZERO {
-            let (run, only) = (self.expected.rough_run.unwrap_or(GUESS), self.over_share.then_some(self.shape.account));
-            let victims = pausing.then(|| view.victims(node, wanted, run, only)).flatten();
+            let only = self.over_share.then_some(self.shape.account);
+            let victims = pausing.then(|| view.victims(node, wanted, only, self.shape.lane == Lane::Late)).flatten();
             grant.victims = victims.ok_or(Obstacle::Short(node, Shortage::Cpus))?;
         } else if self.task.terms.cpus.is_none() && machine.paused.is_empty() {
             let cpus = self.expected.cpus.min(machine.free()).min(allowance);
@@ -175,23 +186,27 @@ impl<'a> Case<'a> {
 
     fn check_reservations(&self, node: usize, demand: Demand, kept: &[Kept]) -> Result<(), Obstacle> {
         let delays = |kept: &&Kept| {
-            kept.room.as_ref().is_some_and(|room| {
-                room.node == node && !self.is_gone_in_time(kept, room) && !room.has_spare(demand, &self.policy.running)
+            kept.room.as_ref().is_some_and(|(room, _)| {
+                room.node == node && !self.may_borrow(kept.claim, room) && !room.has_spare(demand, &self.policy.running)
             })
         };
         kept.iter().find(delays).map_or(Ok(()), |kept| Err(Obstacle::Reserved(kept.id)))
     }
 
-    /// Whether the task is expected to have ended when the room is wanted.
-    pub fn is_gone_in_time(&self, kept: &Kept, room: &Reservation) -> bool {
-        let cap = self.task.terms.cap;
-        let run = match kept.starved {
-            // Only tasks that overtook it are left in its way. One more could keep that up for ever.
-            Some(since) if room.oldest >= since => None,
-            Some(_) if !self.urgent => cap,
-            _ if kept.by_caps => self.task.terms.estimate.or(cap).or(self.expected.rough_run),
-            _ => self.expected.rough_run,
+    /// Whether the task may use room that is kept for another: mostly, if it will have ended when that is wanted.
+    pub fn may_borrow(&self, claim: Claim, room: &Reservation) -> bool {
+        let run = match claim {
+            _ if self.urgent && !self.over_share && !room.behind_urgent => return true,
+            Claim::Late if self.shape.lane != Lane::Open => return true,
+            Claim::Turn if self.shape.lane == Lane::Pressing => self.expected.rough_run,
+            Claim::Late | Claim::Turn => self.longest_run(),
+            Claim::Starved => self.task.terms.cap,
         };
         run.is_some_and(|run| self.now + run <= room.at)
+    }
+
+    /// What its owner stated counts for more here than what was learned, since others pay for an error.
+    pub fn longest_run(&self) -> Option<Span> {
+        self.task.terms.cap.filter(|_| self.task.terms.estimate.is_none()).or(self.expected.rough_run)
     }
 }

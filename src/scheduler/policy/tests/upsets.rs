@@ -1,0 +1,206 @@
+//! What stories cannot tell: measured use, items, changing budgets and nodes, and the notices.
+
+use std::sync::Arc;
+
+use super::story::span;
+use crate::{model::*, scheduler::policy::*};
+
+struct Bench {
+    policy: Policy,
+    now: Now,
+    last: u64,
+}
+
+fn capacity(config: &str) -> (Arc<Settings>, Capacity) {
+    let settings = Settings::parse("test", format!("peak.utilization = 1.0\n{config}").as_bytes()).unwrap();
+    let capacity = settings.capacity(Usage { cpus: Cpus::ONE, memory: Size(10 << 30) });
+    (settings.into(), capacity)
+}
+
+fn terms(written: &str) -> Arc<Terms> {
+    let spec = toml::from_str(&format!("command = 'true'\n{}", written.replace(';', "\n"))).unwrap();
+    Submission::task("alice".into(), spec, false).unwrap().tasks[0].terms.clone()
+}
+
+impl Bench {
+    fn new(config: &str) -> Self {
+        let (settings, capacity) = capacity(config);
+        let mut policy = Policy::new(settings);
+        policy.set_node(Node::local(), capacity, true);
+        Self { policy, now: Now::default(), last: 0 }
+    }
+
+    fn queue(&mut self, command: u64, written: &str) {
+        self.last += 1;
+        let candidate = Candidate {
+            id: Id(self.last),
+            job: None,
+            owner: "alice".into(),
+            terms: terms(written),
+            kind: Kind { name: 0, command },
+            path: Span::ZERO,
+            since: self.now.steady,
+            delay: Span::ZERO,
+            inherited: None,
+            late: false,
+            warned: false,
+        };
+        self.policy.enqueue(candidate, self.now);
+    }
+
+    fn add(&mut self, command: u64, written: &str) -> Vec<Decision> {
+        self.queue(command, written);
+        self.pass("0m")
+    }
+
+    fn start(&mut self, command: u64, written: &str) -> Placement {
+        match &self.add(command, written)[..] {
+            [Decision::Start(_, placement)] => placement.clone(),
+            other => panic!("it did not start: {other:?}"),
+        }
+    }
+
+    fn pass(&mut self, after: &str) -> Vec<Decision> {
+        self.now = self.now + span(after);
+        self.policy.pass(self.now)
+    }
+
+    fn finish(&mut self, id: u64, ran: &str, cpus: f64, memory: &str) {
+        let (ran, peak_memory) = (span(ran), memory.parse().unwrap());
+        let end = End { ran, cpu: ran.scaled(cpus), peak_memory, ..End::bare(self.now.wall, Outcome::Success) };
+        self.policy.finish(Id(id), &end, self.now);
+    }
+
+    fn cause(&self, id: u64) -> Cause {
+        self.policy.explain(Id(id), false, self.now).unwrap().cause
+    }
+}
+
+#[test]
+fn what_is_learned_stays_within_what_is_free_and_outlives_a_restart() {
+    let mut first = Bench::new("cpus = 8");
+    first.start(7, "");
+    first.finish(1, "1m", 5.9, "20G");
+
+    let mut bench = Bench::new("cpus = 8");
+    for change in first.policy.take_lessons() {
+        let Change::Lesson(digest, lesson) = change else { panic!("nothing is forgotten yet") };
+        bench.policy.restore_lesson(digest, lesson);
+    }
+    assert_eq!(bench.start(8, "cpus = 4").cpus, Cpus(4_000));
+    let Placement { cpus, memory, .. } = bench.start(7, "");
+    assert_eq!((cpus, memory), (Cpus(4_000), Size(8 << 30)));
+    let estimate = |owner: &str| bench.policy.estimate(&owner.into(), &terms(""), Kind { name: 0, command: 7 });
+    assert_eq!((estimate("alice"), estimate("bob")), (Some(Span::MINUTE), None));
+}
+
+#[test]
+fn a_flood_of_tiny_tasks_is_neither_stored_nor_displaces_a_lesson() {
+    let mut bench = Bench::new("cpus = 1");
+    let mut run = |command, ran| {
+        let end = End { ran, ..End::bare(Wall(0), Outcome::Success) };
+        bench.policy.lessons.learn(1, Kind { name: 0, command }, &end, Time(command as i64));
+        bench.policy.take_lessons().len()
+    };
+    run(2, Span::HOUR);
+    assert!((3..30_000).map(|command| run(command, Span::MILLISECOND)).sum::<usize>() < 5);
+    let known = |command| bench.policy.lessons.expect(1, &Terms::default(), Kind { name: 0, command }).run;
+    assert_eq!([known(2), known(3), known(29_999)], [Some(Span::HOUR), None, Some(Span::MILLISECOND)]);
+}
+
+#[test]
+fn unstated_memory_counts_at_what_it_uses() {
+    let mut bench = Bench::new("cpus = 4");
+    bench.start(7, "");
+    let usage = Usage { cpus: Cpus::ONE, memory: Size(7 << 30) };
+    let load = Load { attempts: vec![(AttemptId { task: Id(1), number: 1 }, usage)], ..Load::default() };
+    bench.policy.observe(&Node::local(), &load, bench.now);
+    assert_eq!(bench.add(8, "memory = '2G'"), []);
+    assert_eq!(bench.cause(2), Cause::Memory { needed: Size(2 << 30), free: Size::GIB, holders: vec![Id(1)] });
+}
+
+#[test]
+fn each_task_gets_items_that_no_other_has() {
+    let mut bench = Bench::new("cpus = 4\nresources.gpu = ['a', 'b', 'c']");
+    assert_eq!(bench.start(7, "needs.gpu = 1").items[0].1, ["a"]);
+    assert_eq!(bench.start(7, "needs.gpu = 1").items[0].1, ["b"]);
+    bench.finish(1, "1s", 1.0, "1M");
+    assert_eq!(bench.start(7, "needs.gpu = 2").items[0].1, ["a", "c"]);
+}
+
+#[test]
+fn a_task_that_could_never_start_is_told_why() {
+    let bench = Bench::new("cpus = 4\nresources.gpu = 1\ntiers.small = { users = ['alice'], max_cpus = 2 }");
+    let fault = |written| bench.policy.fits(&"alice".into(), &terms(written)).unwrap_err() + "\n";
+    let asked =
+        ["cpus = 8", "cpus = 3", "memory = '9G'", "needs.gpu = 2", "needs.gpus = 1", "node = 'locl'", "labels = 'ssd'"];
+    expect_test::expect![[r#"
+        needs 8 CPUs, and the budget is 4
+        needs 3 CPUs, and the tier of alice has a `max_cpus` of 2
+        needs 9G of memory, and the budget is 8G
+        needs 2 gpu, and the budget is 1
+        needs "gpus", which is not among the configuration's [resources]; did you mean "gpu"?
+        asks for the node "locl", which does not exist; did you mean "local"?
+        asks for the label "ssd", which no node has
+    "#]]
+    .assert_eq(&asked.map(fault).concat());
+}
+
+#[test]
+fn a_budget_that_shrinks_drops_what_no_longer_fits() {
+    let mut bench = Bench::new("cpus = 4");
+    bench.start(7, "cpus = 4");
+    bench.queue(7, "cpus = 3");
+    bench.queue(7, "cpus = 'all'");
+    bench.policy.set_node(Node::local(), capacity("cpus = 2").1, true);
+    assert_eq!(bench.pass("1s"), [Decision::Unfit(Id(2), "needs 3 CPUs, and the budget is 2".into())]);
+}
+
+#[test]
+fn nothing_starts_on_a_node_that_is_drained_or_away() {
+    let mut bench = Bench::new("cpus = 1");
+    bench.policy.set_drained(Drained { everywhere: false, nodes: [Node::local()].into() });
+    assert_eq!((bench.add(7, ""), bench.cause(1)), (vec![], Cause::Drained));
+    bench.policy.set_drained(Drained::default());
+    bench.policy.disconnect(&Node::local());
+    assert_eq!((bench.pass("1s"), bench.cause(1)), (vec![], Cause::NoRunner));
+
+    let labelled = Capacity { labels: ["ssd".into()].into(), ..capacity("cpus = 1").1 };
+    bench.policy.set_node("other".into(), labelled, true);
+    bench.policy.withdraw(Id(1));
+    assert_eq!(bench.start(7, "labels = 'ssd'").node.as_str(), "other");
+}
+
+#[test]
+fn owners_are_told_once_of_risk_lateness_and_long_waits() {
+    let mut bench = Bench::new("cpus = 1");
+    bench.start(7, "estimate = '2h'");
+    bench.queue(7, "");
+    bench.queue(7, "within = '3m'");
+    assert_eq!(bench.pass("1s"), [Decision::AtRisk(Id(3))]);
+    assert_eq!(bench.pass("3m"), [Decision::Late(Id(3))]);
+    assert_eq!(bench.policy.next_wake(), Some(Time(0) + Span::HOUR));
+    assert_eq!(bench.pass("1h"), [Decision::Waited(Id(2))]);
+    assert_eq!((bench.pass("1h"), bench.policy.next_wake()), (vec![], None));
+}
+
+#[test]
+fn a_backlog_is_overload_only_once_it_lasts() {
+    let mut bench = Bench::new("cpus = 2");
+    (0..12).for_each(|_| bench.queue(7, "estimate = '30m'"));
+    bench.pass("0m");
+    let Backlog { work, overloaded } = bench.policy.backlog(bench.now);
+    assert_eq!((work, overloaded), (span("3h"), false));
+    bench.pass("20m");
+    assert!(bench.policy.backlog(bench.now).overloaded);
+}
+
+#[test]
+fn tasks_queued_before_any_node_is_known_count_at_their_sizes() {
+    let (settings, capacity) = capacity("cpus = 8");
+    let mut bench = Bench { policy: Policy::new(settings), now: Now::default(), last: 0 };
+    bench.queue(7, "cpus = 4; estimate = '1h'");
+    bench.queue(7, "cpus = 'all'; estimate = '1h'");
+    bench.policy.set_node(Node::local(), capacity, true);
+    assert_eq!(bench.policy.backlog(bench.now).work, span("90m"));
+}
