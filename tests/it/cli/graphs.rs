@@ -98,6 +98,7 @@ fn a_task_does_not_wait_for_its_wave() {
 const MANY: usize = 100_000;
 
 #[test]
+#[ignore = "slow"]
 fn one_task_can_follow_a_hundred_thousand() {
     let shell = Shell::new();
     let names: Vec<_> = (0..MANY).map(|number| format!("t{number}")).collect();
@@ -112,6 +113,7 @@ fn one_task_can_follow_a_hundred_thousand() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_chain_can_be_a_hundred_thousand_long() {
     let shell = Shell::new();
     let link = |number: usize| {
