@@ -60,11 +60,14 @@ fn line_at(bytes: &[u8], offset: usize) -> usize {
 }
 
 /// Puts words in the place of Rust's types, and the nearest known field in the place of serde's list of them all.
-fn plain(message: &str) -> String {
+pub fn plain(message: &str) -> String {
     match message.rsplit_once(", expected ") {
         Some((found, "u32" | "u64")) => return format!("{found}, expected a whole number from 0 up"),
         Some((found, "i32")) => return format!("{found}, expected a whole number"),
         Some((found, "f64")) => return format!("{found}, expected a number"),
+        // TOML takes a bare word for the literal that it starts like.
+        Some((found, "`nan`" | "`inf`" | "`true`" | "`false`")) => return format!("{found}; text needs quotes"),
+        Some((_, "`=`")) => return "this is read as TOML, and is not of the form key = value".into(),
         _ => {}
     }
     let unknown = message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "));

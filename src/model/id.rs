@@ -2,7 +2,6 @@
 
 use std::{
     fmt::{self, Display},
-    num::ParseIntError,
     str::FromStr,
     sync::Arc,
 };
@@ -20,11 +19,15 @@ impl Display for Id {
     }
 }
 
-impl FromStr for Id {
-    type Err = ParseIntError;
+#[derive(Debug, thiserror::Error)]
+#[error("not an id, which is a whole number")]
+pub struct NotAnId;
 
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        text.parse().map(Self)
+impl FromStr for Id {
+    type Err = NotAnId;
+
+    fn from_str(text: &str) -> Result<Self, NotAnId> {
+        text.parse().map(Self).map_err(|_| NotAnId)
     }
 }
 

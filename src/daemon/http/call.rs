@@ -10,7 +10,7 @@ use axum::{
 use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::BodyExt;
-use hyper::{StatusCode, header, http::request::Parts};
+use hyper::{Method, StatusCode, header, http::request::Parts};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -82,12 +82,17 @@ impl Call {
 
     pub async fn id(&mut self) -> Result<Id, Refusal> {
         let text = self.name().await?;
-        text.parse().map_err(|_| Refusal::invalid(format!("{text:?} is not an id, which is a whole number")))
+        text.parse().map_err(|error| Refusal::invalid(format!("{text:?} is {error}")))
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        Query::try_from_uri(&self.parts.uri).map(|Query(query)| query).map_err(|rejection| {
+        // In a reading, a filter that is left blank is no filter. In an order it must not come to mean everything.
+        let is_blank = |pair: &str| self.parts.method == Method::GET && matches!(pair.split_once('='), Some((_, "")));
+        let pairs = self.parts.uri.query().unwrap_or_default().split('&').filter(|pair| !is_blank(pair));
+        let uri = format!("/?{}", Vec::from_iter(pairs).join("&")).parse().expect("it is part of a valid URI");
+        Query::try_from_uri(&uri).map(|Query(query)| query).map_err(|rejection| {
             let cause = std::error::Error::source(&rejection).map(ToString::to_string).unwrap_or_default();
+            let cause = cause.split_inclusive(": ").map(document::plain).collect::<String>();
             Refusal::invalid(format!("in the query, {cause}"))
         })
     }

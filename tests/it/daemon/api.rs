@@ -201,3 +201,10 @@ fn every_series_is_there_from_the_start_and_then_counts() {
     }
     assert!(daemon.metric("duly_commit_seconds_sum") > 0.0 && daemon.metric("process_resident_memory_bytes") > 1e6);
 }
+
+#[test]
+fn a_blank_filter_is_no_filter() {
+    let daemon = Daemon::start("");
+    daemon.add(json!({ "command": "true" }));
+    assert_eq!(listed(&daemon, "state=&queue=&job=&limit="), [1]);
+}

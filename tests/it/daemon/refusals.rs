@@ -25,6 +25,8 @@ fn each_refusal_names_its_cause() {
         ("GET /v1/tasks/7", "", 404, "no task or job 7"),
         ("GET /v1/tasks/7/log", "", 404, "no task or job 7"),
         ("GET /v1/tasks?state=runing", "", 400, "did you mean \"running\""),
+        ("GET /v1/tasks?stat=failed", "", 400, "did you mean \"state\""),
+        ("POST /v1/drain?node=", "", 404, "node"),
         ("GET /v1/tasks?limit=many", "", 400, "limit"),
         ("GET /v1/tasks?limit=10001", "", 400, "10000"),
         ("GET /v1/tasks?cursor=x", "", 400, "cursor"),
