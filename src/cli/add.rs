@@ -49,6 +49,7 @@ pub struct Submitting {
 }
 
 pub fn main(options: Options, client: &Client) -> Result<ExitCode> {
+    options.task.warn_of_stray_flag::<Options>();
     let mut task = options.task.spec()?;
     origin::complete_task(&mut task)?;
     let request = match options.each {

@@ -24,7 +24,7 @@ pub struct Import {
 }
 
 pub fn export(client: &Client) -> Result<()> {
-    client.send(&Request::get("/v1/export"))?.copy_to(&mut output::unbuffered(io::stdout())?).map(drop)
+    client.send(&Request::get("/v1/export"))?.copy_to(&mut output::unbuffered(io::stdout())?)
 }
 
 pub fn import(Import { file, format }: Import, client: &Client) -> Result<()> {

@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     model::{Code, MAX_REQUEST, Refusal},
-    protocol::api::{ATTACH_PROTOCOL, Failure},
+    protocol::{
+        api::{ATTACH_PROTOCOL, Failure},
+        paths,
+    },
 };
 
 /// The connection broke before the whole answer had come.
@@ -128,7 +131,11 @@ impl Response {
         Ok(response)
     }
 
-    fn chunk(&mut self) -> Result<Option<Bytes>, Lost> {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+
+    pub fn chunk(&mut self) -> Result<Option<Bytes>, Lost> {
         let frame = self.runtime.block_on(self.response.body_mut().frame()).transpose().map_err(|_| Lost)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
@@ -137,14 +144,12 @@ impl Response {
         Ok(Answer(self.runtime.block_on(self.response.collect()).map_err(|_| Lost)?.to_bytes()))
     }
 
-    /// Writes the body as it arrives, and gives its last byte.
-    pub fn copy_to(mut self, out: &mut impl Write) -> Result<Option<u8>> {
-        let mut last = None;
+    /// Writes the body as it arrives.
+    pub fn copy_to(mut self, out: &mut impl Write) -> Result<()> {
         while let Some(chunk) = self.chunk()? {
             out.write_all(&chunk)?;
-            last = chunk.last().copied().or(last);
         }
-        Ok(last)
+        Ok(())
     }
 
     /// The bare connection, and what has been read from it already.
@@ -190,7 +195,20 @@ impl Client {
     }
 
     pub fn send(&self, request: &Request) -> Result<Response> {
-        Response::exchange(self.connect()?, request)
+        self.exchange(self.connect()?, request)
+    }
+
+    /// Someone whose daemon starts by itself has never seen its configuration, nor told it to read one.
+    fn exchange(&self, stream: UnixStream, request: &Request) -> Result<Response> {
+        Response::exchange(stream, request).map_err(|mut error| {
+            if let (Address::Own(_), Some(Refusal { code: Code::Unfit, message, .. })) =
+                (&self.address, error.downcast_mut::<Refusal>())
+                && let Ok(file) = paths::user_config()
+            {
+                *message += &format!("; to change that, edit {} and run `duly stop`", file.display());
+            }
+            error
+        })
     }
 
     pub fn call(&self, request: &Request) -> Result<Answer> {
@@ -214,7 +232,7 @@ impl Client {
         loop {
             let request = request()?;
             if let Some(stream) = self.reconnect()? {
-                match Response::exchange(stream, &request).and_then(&mut read) {
+                match self.exchange(stream, &request).and_then(&mut read) {
                     Err(error) if error.is::<Lost>() || code(&error) == Some(Code::Unavailable) => {}
                     answer => return answer,
                 }

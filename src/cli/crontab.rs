@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 use nix::unistd::{User, geteuid};
+use serde_json::json;
 
 use super::{
     client::{Client, Request},
     input,
-    output::{Table, count, joined, note},
+    output::{Table, count, joined, note, say},
     schedule,
 };
 use crate::{
@@ -43,9 +44,12 @@ pub struct Options {
     /// Show what it would do, and do nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
+    /// Print {"taken": […], "refused": […]}, each by its line
+    #[arg(long)]
+    json: bool,
 }
 
-pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Result<ExitCode> {
+pub fn main(Options { file, system, dry_run, json }: Options, client: &Client) -> Result<ExitCode> {
     ensure!(
         file != Path::new("-") || !io::stdin().is_terminal(),
         "name a crontab, or pipe one in: crontab -l | duly schedule import"
@@ -54,7 +58,7 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
     let in_etc = file.starts_with("/etc/cron.d") || file == Path::new("/etc/crontab");
     ensure!(system || !in_etc, "the lines of {name} name a user; pass --system");
     let Crontab { entries, mut refused } = Crontab::parse(&input::read(&file)?, system);
-    if entries.is_empty() && refused.is_empty() {
+    if entries.is_empty() && refused.is_empty() && !json {
         note!("No line of {name} runs a command.");
         return Ok(ExitCode::SUCCESS);
     }
@@ -63,7 +67,7 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
     let Schedules { schedules } = client.fetch(&Request::get("/v1/schedules"))?;
     let existing: HashSet<_> = schedules.iter().map(|known| (&known.owner, Some(&known.name))).collect();
     let mut table = Table::new(&["LINE", "", "NAME", "OWNER", "SCHEDULE", "COMMAND"]);
-    let (mut taken, mut added) = (Vec::new(), 0);
+    let (mut taken, mut records, mut added) = (Vec::new(), Vec::new(), 0);
     for entry in entries {
         let owner = entry.user.as_deref().map(Owner::from);
         if let Some(fault) = owner.as_ref().and_then(|owner| cannot_act_for(&caller, owner)) {
@@ -85,14 +89,21 @@ pub fn main(Options { file, system, dry_run }: Options, client: &Client) -> Resu
             joined(entry.job.schedule.iter().chain(&entry.job.timezone), " "),
             joined(&entry.job.tasks[0].command, ""),
         ]);
+        let owner = entry.user.as_deref().unwrap_or(caller.as_str());
+        records.push(json!({ "line": entry.line, "new": is_new, "owner": owner, "job": entry.job }));
         taken.push(entry);
     }
-    table.print()?;
+    refused.sort();
+    if json {
+        let refused = refused.iter().map(|(line, message)| json!({ "line": line, "message": message }));
+        say!("{}", json!({ "taken": records, "refused": Vec::from_iter(refused) }))?;
+    } else {
+        table.print()?;
+    }
 
     if !taken.is_empty() {
         note!("\nWhat differs from cron:\n- {}\n", differences(&taken).join("\n- "));
     }
-    refused.sort();
     for (line, fault) in &refused {
         note!("{name}:{line}: not taken: {}", printable(fault));
     }

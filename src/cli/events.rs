@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{
     client::{Answer, Client, Lost, Request, Response},
-    output::{Format, say},
+    output::{Format, note, say},
 };
 use crate::{
     model::printable,
@@ -60,5 +60,9 @@ pub fn main(Options { follow, after, limit, format }: Options, client: &Client) 
         if follow { Err(Lost.into()) } else { Ok(()) }
     };
     client.socket()?;
-    client.persist(request, print)
+    client.persist(request, print)?;
+    if printed.get().is_none() && after.is_none() && !format.json {
+        note!("No events: nothing has needed attention.");
+    }
+    Ok(())
 }

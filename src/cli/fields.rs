@@ -8,7 +8,7 @@ use clap::{
     builder::{OsStringValueParser, TypedValueParser},
 };
 
-use super::input;
+use super::{input, output::note};
 use crate::model::{At, Command, Cpus, Env, Leftovers, Raw, Reference, Size, Span, TaskSpec};
 
 const WHEN: &str = "When it runs";
@@ -65,7 +65,7 @@ pub struct Fields {
     estimate: Option<Span>,
 
     /// The longest that one attempt may run
-    #[arg(long, value_name = "DURATION", help_heading = FAILURE)]
+    #[arg(long, alias = "timeout", value_name = "DURATION", help_heading = FAILURE)]
     cap: Option<Span>,
     /// The time between SIGTERM and SIGKILL [default: 10s]
     #[arg(long, value_name = "DURATION", help_heading = FAILURE)]
@@ -168,6 +168,19 @@ pub struct NewTask {
 }
 
 impl NewTask {
+    /// With no `--` to show what was meant, a flag of `T` that follows the command was probably meant for duly.
+    pub fn warn_of_stray_flag<T: clap::Args>(&self) {
+        let words = self.words.iter().filter_map(|word| word.to_str()?.strip_prefix("--")?.split('=').next());
+        let mut flags = words.peekable();
+        if flags.peek().is_none() || std::env::args_os().any(|word| word == "--") {
+            return;
+        }
+        let ours = T::augment_args(clap::Command::new("duly"));
+        if let Some(flag) = flags.find(|flag| ours.get_arguments().any(|ours| ours.get_long() == Some(flag))) {
+            note!("duly: --{flag} goes to the command; duly's own flags come before it, and -- ends them");
+        }
+    }
+
     pub fn spec(self) -> Result<TaskSpec> {
         self.fields.spec(command(self.script, self.words))
     }

@@ -2,12 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, IsTerminal, Read},
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
 
+use super::output::note;
 use crate::model::{MAX_REQUEST, printable};
 
 /// How messages call it.
@@ -17,6 +18,9 @@ pub fn name(path: &Path) -> String {
 
 pub fn open(path: &Path) -> Result<Box<dyn Read>> {
     if path == "-" {
+        if io::stdin().is_terminal() {
+            note!("duly: reading what you type; end it with Ctrl-D");
+        }
         return Ok(Box::new(io::stdin()));
     }
     Ok(Box::new(File::open(path).with_context(|| format!("cannot read {}", name(path)))?))

@@ -15,7 +15,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::protocol::paths;
+use crate::{daemon::logging, protocol::paths};
+
+const LOG: &str = "daemon.log";
 
 /// What systemd tells a service about itself, which a daemon started from inside one must not take for its own.
 const SERVICE_VARIABLES: [&str; 5] =
@@ -33,7 +35,8 @@ pub fn connect(state: &Path) -> Result<UnixStream> {
         return Ok(stream);
     }
 
-    let mut log = open("daemon.log").with_context(unusable)?;
+    let mut log = open(LOG).with_context(unusable)?;
+    logging::rotate(&state.join(LOG)).with_context(unusable)?;
     let earlier = log.seek(SeekFrom::End(0))?;
     let mut daemon = detached(state, log.try_clone()?)?.spawn().context("cannot start the daemon")?;
     // The daemon prints one line once it listens; if it fails first, the pipe ends.
@@ -54,7 +57,7 @@ pub fn connect(state: &Path) -> Result<UnixStream> {
 fn detached(state: &Path, log: File) -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg("daemon").arg("--state").arg(state).current_dir("/");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).env(logging::FILE_VARIABLE, state.join(LOG));
     for name in SERVICE_VARIABLES {
         command.env_remove(name);
     }

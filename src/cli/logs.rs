@@ -1,18 +1,24 @@
 //! `duly logs`.
 
-use std::io::{self, Write};
+use std::{
+    cell::Cell,
+    io::{self, Write},
+};
 
 use anyhow::Result;
 
 use super::{
-    client::{Client, Request, code},
-    describe, ls, output,
+    client::{Client, Request, Response, code},
+    describe, ls,
+    output::{self, note},
+    why,
 };
 use crate::{
-    model::{Code, Id},
+    model::{Code, Id, Outcome, Wall},
     protocol::{
-        api::{ListQuery, LogQuery},
+        api::{ATTEMPT_HEADER, ListQuery, LogQuery, TaskView},
         runner::LogFormat,
+        stream::{self, Tag},
     },
 };
 
@@ -39,31 +45,95 @@ pub struct Options {
     stderr: bool,
 }
 
-pub fn main(Options { id, follow, attempt, stdout, stderr }: Options, client: &Client) -> Result<()> {
-    let format = match (stdout, stderr) {
-        (true, _) => LogFormat::Stdout,
-        (_, true) => LogFormat::Stderr,
-        _ => LogFormat::Merged,
-    };
-    let query = LogQuery { attempt, format, follow };
-    let log = |id: Id| client.send(&Request::get(format!("/v1/tasks/{id}/log")).query(&query));
-    let mut out = output::unbuffered(io::stdout())?;
-    match log(id) {
-        Err(error) if code(&error) == Some(Code::IsJob) => {}
-        response => return response?.copy_to(&mut out).map(drop),
+pub fn main(options: Options, client: &Client) -> Result<()> {
+    // Only a daemon that has been there is worth waiting for.
+    client.socket()?;
+    match print(client, options.id, &options) {
+        Err(error) if code(&error) == Some(Code::IsJob) => job(client, &options),
+        Ok(None) if options.attempt.is_none() => explain_silence(client, options.id),
+        printed => printed.map(drop),
     }
-    ls::each_page(client, ListQuery { job: Some(id), ..ListQuery::default() }, |_, page| {
-        let has_log = |attempts: usize| attempts >= attempt.unwrap_or(1) as usize;
-        for task in page.tasks.iter().filter(|task| has_log(task.attempts.len()) || follow && !task.state.has_ended()) {
-            // One stream alone is data for another program, and gets nothing added.
-            let merged = format == LogFormat::Merged;
-            if merged {
+}
+
+fn job(client: &Client, options: &Options) -> Result<()> {
+    let has_log = |task: &&TaskView| {
+        task.attempts.len() >= options.attempt.unwrap_or(1) as usize || options.follow && !task.state.has_ended()
+    };
+    let mut out = output::unbuffered(io::stdout())?;
+    ls::each_page(client, ListQuery { job: Some(options.id), ..ListQuery::default() }, |_, page| {
+        for task in page.tasks.iter().filter(has_log) {
+            if options.is_merged() {
                 writeln!(out, "{} {}", console::style(format!("==> {}", task.id)).bold(), describe::title(task))?;
             }
-            if log(task.id)?.copy_to(&mut out)?.is_some_and(|last| merged && last != b'\n') {
+            if print(client, task.id, options)?.is_some_and(|last| options.is_merged() && last != b'\n') {
                 writeln!(out)?;
             }
         }
         Ok(())
     })
+}
+
+impl Options {
+    /// One stream alone is data for another program, and gets nothing added.
+    fn is_merged(&self) -> bool {
+        !self.stdout && !self.stderr
+    }
+}
+
+/// A command that never ran is not to be taken for one that printed nothing.
+fn explain_silence(client: &Client, id: Id) -> Result<()> {
+    let task: TaskView = client.fetch(&Request::get(format!("/v1/tasks/{id}")))?;
+    if task.attempts.last().is_none_or(|attempt| attempt.outcome == Some(Outcome::Spawn)) {
+        note!("Task {id} has not run. {}", why::explain(&task, Wall::now()));
+    }
+    Ok(())
+}
+
+/// Prints a task's log and gives its last byte. A followed log is taken up where it was if the daemon restarts.
+fn print(client: &Client, id: Id, options: &Options) -> Result<Option<u8>> {
+    let attempt = Cell::new(options.attempt);
+    let request = || {
+        let query = LogQuery { attempt: attempt.get(), format: LogFormat::Frames, follow: options.follow };
+        Request::get(format!("/v1/tasks/{id}/log")).query(&query)
+    };
+    let mut out = output::unbuffered(io::stdout())?;
+    // Places in the task's output count both streams and the gaps, so they hold as the log drops its middle.
+    let (mut printed, mut last) = (0, None);
+    let mut copy = |mut response: Response| -> Result<()> {
+        attempt.set(response.header(ATTEMPT_HEADER).and_then(|number| number.parse().ok()));
+        let (mut place, mut frames, mut text) = (0, Vec::new(), Vec::new());
+        while let Some(chunk) = response.chunk()? {
+            frames.extend_from_slice(&chunk);
+            let mut used = 0;
+            while let Some((tag, payload)) = stream::split(&frames[used..]) {
+                used += stream::HEADER + payload.len();
+                place += match tag {
+                    Tag::Gap => u64::from_le_bytes(payload.try_into()?),
+                    Tag::Stdout | Tag::Stderr => payload.len() as u64,
+                    Tag::Stdin | Tag::End => 0,
+                };
+                let new = place.saturating_sub(printed);
+                printed += new;
+                match tag {
+                    _ if new == 0 => {}
+                    Tag::Gap if options.is_merged() => text.extend(stream::gap_line(new).bytes()),
+                    Tag::Gap => note!("duly: {new} bytes are missing from the log of task {id}"),
+                    Tag::Stdout if options.stderr => {}
+                    Tag::Stderr if options.stdout => {}
+                    _ => text.extend_from_slice(&payload[payload.len() - new as usize..]),
+                }
+            }
+            frames.drain(..used);
+            out.write_all(&text)?;
+            last = text.last().copied().or(last);
+            text.clear();
+        }
+        Ok(())
+    };
+    if options.follow {
+        client.persist(|| Ok(request()), copy)?;
+    } else {
+        copy(client.send(&request())?)?;
+    }
+    Ok(last)
 }

@@ -108,7 +108,10 @@ enum Command {
     Ui(crate::ui::Options),
 
     /// End tasks, running or not
-    #[command(after_help = "Examples:\n  duly cancel 7 8\n  duly cancel --state queued --search ffmpeg")]
+    #[command(
+        alias = "kill",
+        after_help = "Examples:\n  duly cancel 7 8\n  duly cancel --state queued --search ffmpeg"
+    )]
     Cancel(alter::Options),
     /// Run failed or cancelled tasks again, and resume what they blocked
     #[command(after_help = "Examples:\n  duly retry 12\n  duly retry --state failed")]
@@ -123,7 +126,7 @@ enum Command {
     #[command(after_help = "Examples:\n  duly edit 7 --within 10m\n  duly edit 7 --memory 8G -- ./render --draft")]
     Edit(alter::Edit),
     /// Remove tasks and their logs
-    #[command(after_help = "Examples:\n  duly rm 7\n  duly rm --state succeeded,cancelled")]
+    #[command(alias = "remove", after_help = "Examples:\n  duly rm 7\n  duly rm --state succeeded,cancelled")]
     Rm(alter::Options),
 
     /// Start nothing new, and let running tasks finish
@@ -137,7 +140,7 @@ enum Command {
     Stop,
     /// Print tasks and schedules as JSON Lines, as a backup
     #[command(after_help = "Example:\n  duly export > backup.jsonl")]
-    Export,
+    Export(output::Format),
     /// Take in what `export` printed
     #[command(after_help = "Example:\n  duly import backup.jsonl")]
     Import(backup::Import),
@@ -199,12 +202,13 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Drain(options) => control::drain(options, &client()?)?,
         Command::Resume(options) => control::resume(options, &client()?)?,
         Command::Stop => control::stop(&client()?)?,
-        Command::Export => backup::export(&client()?)?,
+        // It is JSON either way.
+        Command::Export(_) => backup::export(&client()?)?,
         Command::Import(options) => backup::import(options, &client()?)?,
         Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
         Command::Install(options) => install::main(options, address.user)?,
         Command::Runner(options) => {
-            crate::daemon::start_logging();
+            crate::daemon::logging::start();
             crate::runner::main(options)?
         }
         Command::Cluster(command) => cluster::main(command, client)?,

@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
-    io::ErrorKind,
+    io::{self, ErrorKind, IsTerminal},
     os::unix::{ffi::OsStrExt, process::CommandExt},
     process::{Command, ExitCode},
     sync::mpsc,
@@ -22,7 +22,7 @@ use super::{
     why,
 };
 use crate::{
-    model::{Outcome, TaskSpec, Wall, printable},
+    model::{Outcome, Span, TaskSpec, Wall, printable},
     protocol::api::{AttemptView, TaskView, Wait, Waited},
 };
 
@@ -118,10 +118,21 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
 
 fn end_of(client: &Client, id: crate::model::Id) -> Result<TaskView> {
     let ask = |request: Request| client.persist(|| Ok(request.clone()), Response::whole);
-    while !ask(Request::post("/v1/wait").json(&Wait { ids: vec![id], ..Wait::default() }))?.parse::<Waited>()?.finished
+    let task = || ask(Request::get(format!("/v1/tasks/{id}")))?.parse::<TaskView>();
+    // To someone who is watching, a task in the queue looks like a command that hangs.
+    let mut timeout = io::stderr().is_terminal().then_some(Span::SECOND);
+    while !ask(Request::post("/v1/wait").json(&Wait { ids: vec![id], timeout, since: None }))?
+        .parse::<Waited>()?
+        .finished
     {
+        if timeout.take().is_some()
+            && let task = task()?
+            && task.attempts.is_empty()
+        {
+            note!("duly: task {id} has not started. {}", why::explain(&task, Wall::now()));
+        }
     }
-    ask(Request::get(format!("/v1/tasks/{id}")))?.parse()
+    task()
 }
 
 /// Whether none of an attempt's output is still to come. One that never reached a runner has none, and no `End`.

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -121,6 +121,9 @@ pub struct Next {
     /// How many times to print
     #[arg(long, short = 'n', value_name = "N", default_value_t = 5)]
     count: usize,
+    /// Print {"times": […]}
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn main(command: Command, client: impl Fn() -> Result<Client>) -> Result<ExitCode> {
@@ -138,6 +141,12 @@ pub fn main(command: Command, client: impl Fn() -> Result<Client>) -> Result<Exi
 }
 
 fn add(Add { name, cron, timezone, overlap, no_catch_up, format, task }: Add, client: &Client) -> Result<()> {
+    // Without quotes the shell has split the fields, and put the names of files for their stars.
+    ensure!(
+        cron.starts_with('@') || cron.contains(char::is_whitespace),
+        "{cron:?} is not a schedule; give five fields in quotes, as in '0 1 * * *', or a word such as @daily"
+    );
+    task.warn_of_stray_flag::<Add>();
     let mut task = task.spec()?;
     task.name.get_or_insert_with(|| name.clone());
     let (name, schedule, catch_up) = (Some(name), Some(cron), no_catch_up.then_some(false));
@@ -216,7 +225,7 @@ fn run(Run { name, wait, whose }: Run, client: &Client) -> Result<ExitCode> {
     submitting.conclude(client, &submitting.send(client, whose.request(Method::POST, &name, "/run"))?)
 }
 
-fn next(Next { cron, timezone, from, count }: Next) -> Result<()> {
+fn next(Next { cron, timezone, from, count, json }: Next) -> Result<()> {
     let cron = Cron::parse(&cron, timezone.as_deref()).map_err(Refusal::invalid)?;
     let now = Wall::now();
     let from = match from {
@@ -224,5 +233,9 @@ fn next(Next { cron, timezone, from, count }: Next) -> Result<()> {
         None => Ok(now),
     };
     let times = std::iter::successors(Some(from.map_err(Refusal::invalid)?), |time| cron.next_after(*time));
-    times.skip(1).take(count).try_for_each(|time| Ok(say!("{}", cron.rfc3339(time))?))
+    let mut times = times.skip(1).take(count).map(|time| cron.rfc3339(time));
+    if json {
+        return Ok(say!("{}", serde_json::json!({ "times": Vec::from_iter(times) }))?);
+    }
+    times.try_for_each(|time| Ok(say!("{time}")?))
 }

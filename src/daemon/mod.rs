@@ -13,6 +13,7 @@ mod events;
 mod http;
 mod launch;
 mod link;
+pub mod logging;
 mod mailbox;
 mod metrics;
 mod notifier;
@@ -32,6 +33,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 #[cfg(feature = "cluster")]
 pub use self::cluster::certificates::make as make_certificates;
+pub use self::options::Options;
 use self::{
     clock::Alarm,
     core::Core,
@@ -39,14 +41,13 @@ use self::{
     mailbox::{Letter, Mailbox},
     process::Process,
 };
-pub use self::{options::Options, service::start_logging};
 use crate::{
     model::{Node, Span, Time, Wall},
     store::Writer,
 };
 
 pub fn main(options: Options) -> Result<()> {
-    service::start_logging();
+    logging::start();
     let options = options.absolute()?;
     if options.check {
         return options.settings().map(drop);

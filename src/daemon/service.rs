@@ -1,4 +1,4 @@
-//! Being a process that others manage: the only one on its state, with a socket, a log and word to systemd.
+//! Being a process that others manage: the only one on its state, with a socket and word to systemd.
 
 use std::{
     env,
@@ -11,23 +11,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use listenfd::ListenFd;
-use log::Level;
 use sd_notify::NotifyState;
 
 use crate::{protocol::paths, store::Lock};
-
-pub fn start_logging() {
-    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("DULY_LOG", "duly=info"));
-    let in_journal = env::var_os("JOURNAL_STREAM").is_some();
-    logger.format(move |out, record| match record.level() {
-        // The journal has the time already, and reads the priority from this prefix.
-        Level::Error if in_journal => writeln!(out, "<3>{}", record.args()),
-        Level::Warn if in_journal => writeln!(out, "<4>{}", record.args()),
-        _ if in_journal => writeln!(out, "<6>{}", record.args()),
-        level => writeln!(out, "{} {level:5} {}", out.timestamp_seconds(), record.args()),
-    });
-    logger.init();
-}
 
 /// Waits for a daemon that is starting or stopping to finish doing so, and gives way to one that answers.
 pub fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {

@@ -178,6 +178,9 @@ pub struct LogQuery {
     pub follow: bool,
 }
 
+/// On a log: the number of the attempt that it belongs to.
+pub const ATTEMPT_HEADER: &str = "duly-attempt";
+
 /// The protocol that `POST /v1/tasks/{id}/attach` upgrades to: `stream` frames, both ways.
 pub const ATTACH_PROTOCOL: &str = "duly-stream";
 

@@ -47,6 +47,11 @@ pub fn parse_header([tag, length @ ..]: [u8; HEADER]) -> Option<(Tag, u32)> {
     Some((*tag, u32::from_le_bytes(length)))
 }
 
+/// What stands for a gap where output is plain text.
+pub fn gap_line(missing: u64) -> String {
+    format!("\n[duly: {missing} bytes are missing here]\n")
+}
+
 /// Appends a frame to `buffer`.
 pub fn push(tag: Tag, payload: &[u8], buffer: &mut Vec<u8>) {
     buffer.extend(header(tag, payload.len() as u32));

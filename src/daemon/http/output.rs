@@ -15,7 +15,7 @@ use crate::{
     daemon::link::{self, Address},
     model::{AttemptId, Code, Id, Node, Refusal},
     protocol::{
-        api::{ATTACH_PROTOCOL, LogQuery},
+        api::{ATTACH_PROTOCOL, ATTEMPT_HEADER, LogQuery},
         runner::Purpose,
     },
 };
@@ -29,7 +29,7 @@ pub async fn log(mut call: Call) -> Answer {
     let found = history.into_iter().flat_map(|history| history.attempts).find(|past| past.id == attempt);
     let address = address(&call, found.ok_or(Refusal::no_such(id))?.placement.node).await?;
     let stream = address.open(&Purpose::Log { attempt, follow, format }).await.map_err(unreachable)?;
-    Ok(Log(stream).respond(BYTES))
+    Ok(([(ATTEMPT_HEADER, attempt.number.to_string())], Log(stream).respond(BYTES)).into_response())
 }
 
 /// The attempt that is meant, once it has started, or nothing for a task that has had none.

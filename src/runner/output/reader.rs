@@ -138,9 +138,7 @@ impl Reader {
         match self.format {
             _ if missing == 0 => {}
             LogFormat::Frames => stream::push(Tag::Gap, &missing.to_le_bytes(), &mut self.link.outbox),
-            LogFormat::Merged => {
-                self.link.outbox.extend(format!("\n[duly: {missing} bytes are missing here]\n").bytes())
-            }
+            LogFormat::Merged => self.link.outbox.extend(stream::gap_line(missing).bytes()),
             LogFormat::Stdout | LogFormat::Stderr => {}
         }
     }

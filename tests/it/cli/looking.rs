@@ -1,6 +1,9 @@
 //! `ls`, `show`, `why`, `logs`, `wait`, `status` and `events`.
 
-use std::{fs::File, io::Read};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+};
 
 use nix::pty::{Winsize, openpty};
 
@@ -154,4 +157,45 @@ fn wait_and_events_ride_out_a_crash() {
          $ duly events -f > seen & duly run -n one false; await grep one seen; crash; duly run -n two false; await grep two seen; kill $!; wc -l < seen
          2",
     );
+}
+
+#[test]
+fn a_followed_log_rides_out_a_crash_and_a_stop_and_keeps_to_its_attempt() {
+    check(
+        "$ duly add --retries 1 --backoff 1ms -c 'echo one $DULY_ATTEMPT; gate a; echo two; gate b; echo three; false'
+         1
+         $ duly logs -f 1 > seen 2> /dev/null & await grep one seen; crash; touch a; await grep two seen; duly stop 2> /dev/null; touch b; duly wait 1 2> /dev/null; wait $! && cat seen
+         one 1
+         two
+         three",
+    );
+}
+
+#[test]
+fn logs_tells_of_what_it_cannot_show() {
+    let shell = Shell::new();
+    shell.write(".config/duly/duly.toml", "log_limit = '1M'");
+    shell.check(
+        "$ duly logs $(duly add --wait -- ./absent 2> /dev/null)
+         Task 1 has not run. Failed: …absent…
+         $ duly logs $(duly add --wait -- true)
+         $ duly logs $(duly add --wait -- seq 500000) | sed -n '1p; /duly/p; $p'
+         1
+         [duly: … bytes are missing here]
+         500000
+         $ duly logs 3 --stdout | grep duly || true
+         duly: … bytes are missing from the log of task 3",
+    );
+}
+
+#[test]
+fn run_tells_a_terminal_why_nothing_happens() {
+    let script = "duly drain; duly run -- true & gate told; duly resume; wait";
+    let shell = Shell::new();
+    let pty = openpty(None, None).unwrap();
+    let mut child = shell.command("sh").args(["-c", script]).stderr(pty.slave).spawn().unwrap();
+    let mut lines = BufReader::new(File::from(pty.master)).lines();
+    assert!(lines.by_ref().map(Result::unwrap).any(|line| line.starts_with("duly: task 1 has not started.")));
+    shell.write("told", "");
+    assert!(child.wait().unwrap().success());
 }

@@ -5,6 +5,7 @@ mod changing;
 mod graphs;
 mod looking;
 mod manual;
+mod root;
 mod running;
 mod scheduling;
 mod shell;

@@ -1,5 +1,7 @@
 //! `schedule`.
 
+use serde_json::{Value, json};
+
 use super::shell::{Shell, check};
 
 #[test]
@@ -25,9 +27,11 @@ fn a_schedule_fires_with_only_the_lasting_part_of_the_environment() {
 #[test]
 fn next_needs_no_daemon() {
     check(
-        "$ duly schedule next '0 17 * * 1-6' --from 2027-01-02T00:00:00Z --count 2; test ! -e .local
-         2027-01-02T17:00:00+00:00
-         2027-01-04T17:00:00+00:00",
+        r#"$ duly schedule next '0 17 * * 1-6' --from 2027-01-02T00:00:00Z --count 2; test ! -e .local
+           2027-01-02T17:00:00+00:00
+           2027-01-04T17:00:00+00:00
+           $ duly schedule next @daily --from 2027-01-02T00:00:00Z --count 1 --json
+           {"times":["2027-01-03T00:00:00+00:00"]}"#,
     );
 }
 
@@ -49,6 +53,13 @@ fn a_crontab_is_imported_once_and_runs_as_under_cron() {
           2
           $ duly logs --stdout $(duly schedule run --wait $(duly schedule ls | tail -1 | cut -d' ' -f1))
           hi / /usr/bin:/bin [] one two",
+    );
+    let report: Value =
+        serde_json::from_str(&shell.run("duly schedule import old --json 2> /dev/null || true")).unwrap();
+    let (taken, refused) = (&report["taken"][0], &report["refused"][0]);
+    assert_eq!(
+        json!([taken["line"], taken["new"], taken["job"]["schedule"], refused["line"]]),
+        json!([4, false, "@yearly", 3])
     );
 }
 

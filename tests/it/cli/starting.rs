@@ -81,3 +81,32 @@ fn wrong_usage_exits_with_2() {
            …the duration 90 needs a unit: 90s, 90m or 90h…"#,
     );
 }
+
+#[test]
+fn the_log_of_a_daemon_on_demand_is_kept_small() {
+    check(
+        "$ duly add -- true
+         1
+         $ cd .local/state/duly; seq 300000 >> daemon.log; kill -HUP $(pid); await grep reloaded daemon.log; grep -c '^300000$' daemon.log daemon.log.old
+         daemon.log:0
+         daemon.log.old:1",
+    );
+}
+
+#[test]
+fn common_slips_get_advice() {
+    check(
+        r#"$ duly add echo hi --within 4h; duly add -- echo hi --within 4h; duly add ls --color
+           duly: --within goes to the command; …
+           1
+           2
+           3
+           $ duly add --cpus 3 -- true || duly schedule add nightly 0 1 2 3 4 -- true || duly show first || true
+           duly: the task needs 3 CPUs, and the budget is 2; to change that, edit …/duly.toml and run `duly stop`
+           duly: "0" is not a schedule; give five fields in quotes…
+           error: …not an id…
+           $ echo 'name = nightly' | duly submit - || echo 'tasks:' | duly submit - || true
+           duly: standard input:1: …text needs quotes…
+           duly: standard input:1: this is read as TOML…"#,
+    );
+}
