@@ -184,6 +184,13 @@ impl Round {
             // It can wait, so others may have its room for as long as that leaves it in time.
             room.at = room.at.max(policy.promotion(rank.place.deadline));
         }
+        // With no time to lose, it needs a second chance: the CPUs of whichever task ends first.
+        if let Some((room, Shortage::Cpus)) = &mut room
+            && room.uncertain
+            && (rank.lane == Lane::Pressing || self.pressed.last() == Some(&rank.id()))
+        {
+            room.give_spare(Demand { memory: Size::ZERO, needs: &[], ..case.demand(room.node) });
+        }
         self.kept.push(Kept { id: rank.id(), claim, room });
     }
 }

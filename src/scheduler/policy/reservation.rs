@@ -16,6 +16,8 @@ pub struct Reservation {
     then: Held,
     /// It would fit now, but for urgent tasks.
     pub behind_urgent: bool,
+    /// A task in its way has no cap, and so may run past `at`.
+    pub uncertain: bool,
 }
 
 impl Reservation {
@@ -32,16 +34,17 @@ impl Reservation {
             ends.push((if starved && task.urgent { now } else { now + task.longest_remaining(now) }, task));
         }
         ends.sort_by_key(|(end, _): &(Time, &Started)| *end);
-        let mut at = now;
+        let (mut at, mut uncertain) = (now, false);
         for (end, task) in ends {
             if end > at && then.shortage(demand, capacity).is_none() {
                 break;
             }
             then.remove(task.unpaused());
             at = end;
+            uncertain |= task.terms.cap.is_none();
         }
         then.add(demand);
-        Self { node, at, then, behind_urgent: lasting.shortage(demand, capacity).is_none() }
+        Self { node, at, then, uncertain, behind_urgent: lasting.shortage(demand, capacity).is_none() }
     }
 
     /// When a deferrable task with this deadline is promoted so as to keep this room: with twice the wait to go.

@@ -3,6 +3,7 @@
 use expect_test::expect;
 
 use super::story::{check, play, span};
+use crate::model::Span;
 
 #[test]
 fn a_short_task_fills_the_gap_before_a_wide_one() {
@@ -390,4 +391,36 @@ fn a_task_that_can_start_is_found_behind_many_shapes_that_cannot() {
         String::from_iter(blocked)
     );
     assert_eq!(play(&story).task("small").start(), span("2m"));
+}
+
+/// Outside load is four times as high from 08:00 to 20:00. A task could run off-peak if its tolerance reaches a night.
+#[test]
+fn over_a_week_deferrable_work_moves_to_the_nights_and_none_is_late() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut story = String::from("cpus = 8\n0m load 1.8\n");
+    for day in 0..10 {
+        story += &format!("{}h load 7.2\n{}h load 1.8\n", 24 * day + 8, 24 * day + 20);
+    }
+    for index in 0..700 {
+        let (arrival, within) = (random.u32(1..7 * 24 * 60), random.choice([1, 4, 12, 24, 48]).unwrap());
+        let (kind, cpus) = (random.usize(0..5), random.choice([1, 1, 2, 4]).unwrap());
+        let runs = random.usize(4..8) * (kind + 1);
+        story += &format!(
+            "{arrival}m add {}{index} --within {within}h --cpus {cpus} runs {runs}m\n",
+            ["a", "b", "c", "d", "e"][kind]
+        );
+    }
+    let is_night = |time: Span| !(8..20).contains(&(time.0 / Span::HOUR.0 % 24));
+    let (mut could, mut did) = (0.0, 0.0);
+    for task in play(&story).tasks {
+        assert!(!task.trace.late, "{} was late", task.name);
+        let (within, (start, end)) = (task.trace.terms.within.unwrap(), task.trace.runs[0]);
+        if is_night(task.arrival) || is_night(task.arrival + within) || within >= span("12h") {
+            let work = (end - start).as_seconds() * task.trace.usage.cpus.count();
+            could += work;
+            did += if is_night(start) { work } else { 0.0 };
+        }
+    }
+    println!("{:.1}% of the work that could run at night did", 100.0 * did / could);
+    assert!(did >= 0.9 * could);
 }
