@@ -151,6 +151,8 @@ impl Core {
 
     pub fn hear(&mut self, node: &Node, link: Link, report: Report) {
         match report {
+            // The node came back just as it was being removed.
+            _ if self.runners.get(node).is_none() => {}
             Report::Hello(hello) => self.greet(node, link, *hello),
             Report::Finished(finished) => {
                 let Finished { attempt, started_at, end } = *finished;

@@ -7,11 +7,12 @@ use std::{
 
 use super::{lifecycle::Lifecycle, output::Action};
 use crate::model::{
-    Change, Code, Firings, Id, JobSpec, Notice, Now, Overlap, Owner, Refusal, Schedule, Span, Submission, Time, Topic,
-    Wall, suggestion,
+    Change, Code, Firings, Id, JobSpec, MAX_JOB_TASKS, Notice, Now, Overlap, Owner, Refusal, Schedule, Span,
+    Submission, Time, Topic, Wall, suggestion,
 };
 
-const MOST_PER_OWNER: usize = 100_000;
+/// Schedules stay in memory, so the tasks in one owner's are limited.
+const MOST_TASKS: usize = MAX_JOB_TASKS;
 const FIRINGS_PER_PASS: usize = 256;
 const RUNS_REMEMBERED: usize = 10;
 /// A firing made later than this counts as missed.
@@ -28,6 +29,10 @@ pub struct Recurring {
 pub struct Recurrence {
     pub schedules: BTreeMap<Owner, BTreeMap<String, Recurring>>,
     due: BTreeSet<(Wall, Owner, String)>,
+    /// How many tasks each owner's schedules have together.
+    tasks: BTreeMap<Owner, usize>,
+    /// In the store, but no longer valid here, as when a time zone is gone.
+    broken: BTreeSet<(Owner, String)>,
     /// The latest wall time seen, by which a clock set back is noticed.
     latest: Wall,
 }
@@ -38,7 +43,10 @@ impl Recurrence {
         match Schedule::new(owner.clone(), spec) {
             Ok(schedule) => self.insert(Recurring { schedule, firings }),
             // It stays in the store, and is tried again at the next start.
-            Err(fault) => tell(&owner, &name, Topic::Refused, format!("cannot fire: {fault}"), life, now),
+            Err(fault) => {
+                tell(&owner, &name, Topic::Refused, format!("cannot fire: {fault}"), life, now);
+                self.broken.insert((owner, name));
+            }
         }
     }
 
@@ -64,10 +72,13 @@ impl Recurrence {
 
     pub fn put(&mut self, schedule: Schedule, life: &mut Lifecycle, now: Now) -> Result<bool, Refusal> {
         let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-        let old = self.take(&owner, &name);
-        if self.schedules.get(&owner).is_some_and(|owned| owned.len() >= MOST_PER_OWNER) {
-            return Err(Refusal::new(Code::TooMany, format!("an owner can have at most {MOST_PER_OWNER} schedules")));
+        let replaced = self.schedules.get(&owner).and_then(|owned| owned.get(&name)).map_or(0, Recurring::size);
+        if self.tasks.get(&owner).unwrap_or(&0) - replaced + schedule.submission.tasks.len() > MOST_TASKS {
+            let message = format!("one owner's schedules would have more tasks than the limit of {MOST_TASKS}");
+            return Err(Refusal::new(Code::TooMany, message));
         }
+        let old = self.take(&owner, &name);
+        self.broken.remove(&(owner.clone(), name.clone()));
         let times = |spec: &JobSpec| (spec.schedule.clone(), spec.timezone.clone());
         let mut firings = old.as_ref().map(|old| old.firings.clone()).unwrap_or_default();
         if !firings.paused && old.as_ref().is_none_or(|old| times(&old.schedule.spec) != times(&schedule.spec)) {
@@ -80,7 +91,9 @@ impl Recurrence {
     }
 
     pub fn remove(&mut self, owner: &Owner, name: &str, life: &mut Lifecycle) -> Result<(), Refusal> {
-        self.get(owner, name)?;
+        if !self.broken.remove(&(owner.clone(), name.into())) {
+            self.get(owner, name)?;
+        }
         self.take(owner, name);
         life.out.change(Change::RemoveSchedule(owner.clone(), name.into()));
         Ok(())
@@ -165,11 +178,13 @@ impl Recurrence {
     fn insert(&mut self, recurring: Recurring) {
         let (owner, name) = (recurring.schedule.submission.owner.clone(), recurring.schedule.name.clone());
         self.due.extend(recurring.firings.next.map(|next| (next, owner.clone(), name.clone())));
+        *self.tasks.entry(owner.clone()).or_default() += recurring.size();
         self.schedules.entry(owner).or_default().insert(name, recurring);
     }
 
     fn take(&mut self, owner: &Owner, name: &str) -> Option<Recurring> {
         let recurring = self.schedules.get_mut(owner)?.remove(name)?;
+        *self.tasks.get_mut(owner)? -= recurring.size();
         recurring.firings.next.inspect(|next| _ = self.due.remove(&(*next, owner.clone(), name.into())));
         Some(recurring)
     }
@@ -180,6 +195,10 @@ pub trait Submit: FnMut(Submission, &mut Lifecycle) -> Result<Id, Refusal> {}
 impl<F: FnMut(Submission, &mut Lifecycle) -> Result<Id, Refusal>> Submit for F {}
 
 impl Recurring {
+    fn size(&self) -> usize {
+        self.schedule.submission.tasks.len()
+    }
+
     fn fire(&mut self, due: Wall, life: &mut Lifecycle, now: Now, submit: impl Submit) {
         let cron = &self.schedule.cron;
         let is_on_time = cron.following(due, now.wall - PUNCTUAL).is_some_and(|latest| latest <= now.wall);

@@ -70,3 +70,15 @@ fn a_pause_is_not_made_up_for() {
         assert_eq!(world.counts(), counts);
     }
 }
+
+#[test]
+fn a_schedule_whose_time_zone_is_gone_is_reported_and_can_be_removed() {
+    let mut world = World::new("");
+    let job = json!({"name": "s", "schedule": "@daily", "timezone": "Mars/Olympus", "tasks": [{"command": "true"}]});
+    world.disk.apply(Change::Schedule(alice().owner, serde_json::from_value::<JobSpec>(job).unwrap().into()));
+    world.restart();
+    world.scheduler.remove_schedule(&alice().owner, "s").unwrap();
+    world.settle();
+    world.restart();
+    assert_eq!(world.topics(), [Topic::Refused]);
+}
