@@ -76,7 +76,10 @@ fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
     assert!(!daemon.until_state(urgent, State::Running).late);
     assert_eq!(daemon.task(slow).state, State::Paused);
     until("it is stopped", || {
-        std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ").then_some(())
+        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+        let cgroup = read(format!("/proc/{pid}/cgroup"));
+        let events = read(format!("/sys/fs/cgroup{}/cgroup.events", cgroup.trim().trim_start_matches("0::")));
+        (read(format!("/proc/{pid}/stat")).contains(") T ") || events.contains("frozen 1")).then_some(())
     });
     daemon.write("go", "");
     daemon.write("seen", "");
