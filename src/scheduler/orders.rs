@@ -151,6 +151,13 @@ pub fn targets(
     selection.states.retain(|state| states(verb).contains(state));
     let targets = if selection.states.is_empty() { RoaringTreemap::new() } else { life.tasks.select(&selection).0 };
 
+    // It would only be held again.
+    if let (Verb::Release, [id]) = (verb, &selection.ids[..])
+        && let Some(entry) = life.tasks.get(*id).filter(|_| !targets.is_empty())
+        && let Err(fault) = life.policy.fits(&entry.owner, &entry.terms)
+    {
+        return Err(Refusal::new(Code::Unfit, format!("task {id} {fault}; edit it, or raise the budget")));
+    }
     let subject = match selection.ids[..] {
         [id] if life.tasks.job(id).is_some() => format!("job {id} has {found}"),
         [id] => format!("task {id} is {}", found.summary()),

@@ -78,6 +78,7 @@ impl From<sled::Error> for Error {
     fn from(error: sled::Error) -> Self {
         match error {
             sled::Error::Io(error) if error.raw_os_error().is_some() => Self::Io(error),
+            sled::Error::Corruption { .. } => Self::Damaged("its log does not match its checksums".into()),
             other => Self::Damaged(other.to_string()),
         }
     }

@@ -79,7 +79,7 @@ fn the_longest_remaining_path_goes_first() {
 fn after_a_job_means_after_all_its_tasks() {
     let mut world = World::new("cpus = 8");
     let job = world.add(json!({"tasks": [{}, {}]}));
-    let task = world.add(json!({"after": [job]}));
+    let task = world.add(json!({"after": job}));
     world.finish(job + 1, Success);
     assert_eq!(world.states([task]), "waiting");
     world.finish(job + 2, Success);

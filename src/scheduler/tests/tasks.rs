@@ -105,6 +105,7 @@ fn what_cannot_fit_is_refused_or_held() {
     let tasks = [world.add(json!({})), world.add(json!({"cpus": 4}))];
     world.reconfigure("cpus = 2");
     assert_eq!((world.states(tasks), world.topics()), ("running held".into(), vec![Topic::Held]));
+    assert_eq!(world.order_as(&alice(), Verb::Release, tasks[1]).unwrap_err().code, Code::Unfit);
 }
 
 #[test]
