@@ -45,14 +45,14 @@ pub fn tasks_a_second(daemon: &Daemon) -> f64 {
 }
 
 /// The time for each no-op task of a queue that was filled beforehand.
-fn spooler_drains(options: &[&str]) -> Option<f64> {
+fn spooler_drains(options: &str) -> Option<f64> {
     let (spooler, gate, count) = (Spooler::start()?, Meeting::new(), rig::size(Spooler::CAPACITY));
-    succeed(spooler.add().args(["-N", "2", "cat"]).arg(gate.path()));
+    succeed(spooler.tsp("-N 2 cat").arg(gate.path()));
     let shut = gate.arrive();
-    (0..count).for_each(|_| succeed(spooler.add().args(options).arg("true")));
+    (0..count).for_each(|_| succeed(spooler.tsp(options).arg("true")));
     let time = seconds(|| {
         drop(shut);
-        succeed(spooler.tsp().arg("-w"));
+        succeed(&mut spooler.tsp("-w"));
     });
     Some(time / count as f64)
 }
@@ -65,18 +65,26 @@ fn xargs() -> Option<f64> {
     Some(count as f64 / seconds(|| succeed(&mut xargs)))
 }
 
+/// What the machine allows: two threads that do nothing but start the task and wait for it.
+fn bare_spawn() -> Option<f64> {
+    let each = rig::size(2500);
+    let slot = || {
+        let mut task = command("/bin/true");
+        (0..each).for_each(|_| assert!(task.status().unwrap().success()));
+    };
+    Some(2.0 * each as f64 / seconds(|| thread::scope(|scope| drop([(); 2].map(|()| scope.spawn(slot))))))
+}
+
 pub fn tasks() {
     let ours = &mut || Some(tasks_a_second(&Daemon::new()));
-    let [ours, spooler, xargs] = alternate(5, [ours, &mut || spooler_drains(&[]).map(f64::recip), &mut xargs]);
-    versus(
-        "no-op tasks, a job of 5,000",
-        Unit::PerSecond,
-        &ours,
-        "task-spooler, draining",
-        &spooler,
-        Target::AtLeast(2.0),
-    );
-    versus("", Unit::PerSecond, &ours, "`xargs -P2`", &xargs, Target::AtLeast(1.0));
+    let [keeping, discarding] = &mut ["", "-n"].map(|options| move || spooler_drains(options).map(f64::recip));
+    let [ours, keeping, discarding, xargs, bare] =
+        alternate(5, [ours, keeping, discarding, &mut xargs, &mut bare_spawn]);
+    let row = |measure, other, theirs, target| versus(measure, Unit::PerSecond, &ours, other, theirs, target);
+    row("no-op tasks, a job of 5,000", "task-spooler", &keeping, Target::AtLeast(2.0));
+    row("", "task-spooler `-n`", &discarding, Target::AtLeast(2.0));
+    row("", "`xargs -P2`", &xargs, Target::AtLeast(1.0));
+    row("", "bare `posix_spawn`", &bare, Target::None);
 }
 
 pub fn chain() {
@@ -90,8 +98,8 @@ pub fn chain() {
         daemon.write("chain.json", &job(count, link));
         Some(seconds(|| daemon.run("submit chain.json --wait")) / count as f64)
     };
-    let [ours, spooler] = alternate(5, [ours, &mut || spooler_drains(&["-d"])]);
-    versus("a hop in a chain of 1,000", Unit::Seconds, &ours, "task-spooler", &spooler, Target::AtMost(1.0));
+    let [ours, spooler] = alternate(5, [ours, &mut || spooler_drains("-n -d")]);
+    versus("a hop in a chain of 1,000", Unit::Seconds, &ours, "task-spooler `-n`", &spooler, Target::AtMost(1.0));
 }
 
 pub fn add() {
@@ -123,6 +131,6 @@ pub fn time_to_start(mut add: Command) -> f64 {
 pub fn start() {
     let (daemon, spooler) = (Daemon::new(), Spooler::start());
     let ours = &mut || Some(time_to_start(daemon.duly("add --")));
-    let [ours, theirs] = alternate(100, [ours, &mut || Some(time_to_start(spooler.as_ref()?.add()))]);
-    versus("`duly add` to the task's start", Unit::Seconds, &ours, "task-spooler", &theirs, Target::AtMost(1.0));
+    let [ours, theirs] = alternate(100, [ours, &mut || Some(time_to_start(spooler.as_ref()?.tsp("-n")))]);
+    versus("`duly add` to the task's start", Unit::Seconds, &ours, "task-spooler `-n`", &theirs, Target::AtMost(1.0));
 }

@@ -29,27 +29,22 @@ impl Spooler {
 
     pub fn start() -> Option<Self> {
         let spooler = Self { program: find("tsp")?, folder: rig::folder() };
-        succeed(spooler.tsp().args(["-S", "2"]));
+        succeed(&mut spooler.tsp("-S 2"));
         Some(spooler)
     }
 
-    pub fn tsp(&self) -> Command {
+    /// With `-n` it keeps no output, which is its fastest.
+    pub fn tsp(&self, words: &str) -> Command {
         let mut tsp = command(&self.program);
-        tsp.env("TS_SOCKET", self.folder.path().join("socket")).current_dir(&self.folder);
-        tsp
-    }
-
-    /// At its fastest: it keeps no output.
-    pub fn add(&self) -> Command {
-        let mut tsp = self.tsp();
-        tsp.arg("-n");
+        tsp.args(words.split_whitespace());
+        tsp.env("TS_SOCKET", self.folder.path().join("socket")).env("TMPDIR", self.folder.path());
         tsp
     }
 }
 
 impl Drop for Spooler {
     fn drop(&mut self) {
-        self.tsp().arg("-K").status().ok();
+        self.tsp("-K").status().ok();
     }
 }
 
