@@ -1,7 +1,7 @@
 //! A socket that never blocks, with a buffer each way.
 
 use std::{
-    io::{self, ErrorKind, IoSliceMut, Write},
+    io::{self, ErrorKind, IoSlice, IoSliceMut, Write},
     os::{
         fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
         unix::net::UnixStream,
@@ -72,6 +72,16 @@ impl Link {
             self.inbox.advance(length);
             message
         }))
+    }
+
+    /// Adds to the outbox, but for what the socket takes at once: output is then not copied. `flush` must follow.
+    pub fn send(&mut self, parts: [&[u8]; 2]) {
+        let mut parts = &mut parts.map(IoSlice::new)[..];
+        if self.unsent() == 0 {
+            let taken = (&*self.socket).write_vectored(parts).unwrap_or(0);
+            IoSlice::advance_slices(&mut parts, taken);
+        }
+        parts.iter().for_each(|part| self.outbox.extend_from_slice(part));
     }
 
     /// Writes what the socket takes, and from then on waits for `wanted` and, if anything is left, for room.

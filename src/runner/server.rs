@@ -73,7 +73,7 @@ pub struct Server {
     expects_daemon_until: Option<Instant>,
     stopping: bool,
     /// For every read. Only the pages that get used take memory.
-    scratch: Box<[u8]>,
+    scratch: &'static mut [u8],
 }
 
 impl Server {
@@ -111,7 +111,7 @@ impl Server {
             on_demand: options.on_demand,
             expects_daemon_until: options.on_demand.then(|| Instant::now() + FIRST_DAEMON),
             stopping: false,
-            scratch: vec![0; MAX_PAYLOAD].into(),
+            scratch: page_aligned(MAX_PAYLOAD),
         })
     }
 
@@ -146,14 +146,14 @@ impl Server {
             Source::Listener => self.door.accept(self.control.is_none()),
             Source::Control => _ = self.take_requests(now),
             Source::Newcomer => {
-                if let Some((purpose, link, descriptor)) = self.door.greet(key, &mut self.scratch) {
+                if let Some((purpose, link, descriptor)) = self.door.greet(key, self.scratch) {
                     self.admit(purpose, link, descriptor, key, now);
                 }
             }
             Source::Reader if ready.contains(Ready::EPOLLHUP) => self.readers.remove(key),
-            Source::Reader => self.readers.pump(key, &self.unfinished, &mut self.scratch),
+            Source::Reader => self.readers.pump(key, &self.unfinished, self.scratch),
             Source::Client => {
-                if self.supervisor.pump_client(Id(key), ready, now, &mut self.scratch) {
+                if self.supervisor.pump_client(Id(key), ready, now, self.scratch) {
                     self.detached.insert(Id(key));
                 }
             }
@@ -161,11 +161,11 @@ impl Server {
                 let tag = if source == Source::Stdout { Tag::Stdout } else { Tag::Stderr };
                 if !ready.contains(Ready::EPOLLIN) {
                     self.supervisor.close(key as usize, tag);
-                } else if let Some(attempt) = self.supervisor.read(key as usize, tag, &mut self.scratch) {
-                    self.readers.pump_all(attempt, &self.unfinished, &mut self.scratch);
+                } else if let Some(attempt) = self.supervisor.read(key as usize, tag, self.scratch) {
+                    self.readers.pump_all(attempt, &self.unfinished, self.scratch);
                 }
             }
-            Source::Discard => self.supervisor.discard(key, &mut self.scratch),
+            Source::Discard => self.supervisor.discard(key, self.scratch),
             Source::Disk => self.disk.take_done().into_iter().for_each(|done| match done {
                 Done::Synced(finished) => self.publish(*finished),
                 Done::Saved(result) => self.results.saved(result, now),
@@ -180,10 +180,10 @@ impl Server {
             Ok(Some(signal)) if signal.ssi_signo != libc::SIGCHLD as u32 => {
                 log::info!("stopping");
                 self.stopping = true;
-                self.supervisor.reap(now, &mut self.scratch);
+                self.supervisor.reap(now, self.scratch);
                 self.supervisor.stop(now);
             }
-            _ => self.supervisor.reap(now, &mut self.scratch),
+            _ => self.supervisor.reap(now, self.scratch),
         }
     }
 
@@ -202,7 +202,7 @@ impl Server {
                 while !self.unfinished.contains(&attempt) && self.take_requests(now) {}
                 link.socket.rename(Source::Reader, key);
                 self.readers.insert(key, Reader::new(link, attempt, follow, format));
-                self.readers.pump(key, &self.unfinished, &mut self.scratch);
+                self.readers.pump(key, &self.unfinished, self.scratch);
             }
             Purpose::Attach { task } => match descriptor.map(|socket| self.supervisor.attach(task, socket, now)) {
                 Some(Ok(())) => _ = self.detached.remove(&task),
@@ -229,7 +229,7 @@ impl Server {
     /// Says whether anything came.
     fn take_requests(&mut self, now: Instant) -> bool {
         let Some(control) = &mut self.control else { return false };
-        let mut received = control.link.receive(&mut self.scratch);
+        let mut received = control.link.receive(self.scratch);
         while let Some(control) = &mut self.control {
             match control.link.next_message() {
                 Ok(Some(request)) => self.obey(request, now),
@@ -278,7 +278,7 @@ impl Server {
     fn settle(&mut self, now: Instant) {
         self.door.tick(now);
         self.expects_daemon_until.take_if(|until| *until <= now);
-        self.supervisor.tick(now, &mut self.scratch);
+        self.supervisor.tick(now, self.scratch);
         // Results go first, so that the daemon works on them while the next process starts.
         self.send_reports();
         if self.stopping {
@@ -348,7 +348,7 @@ impl Server {
 
     fn publish(&mut self, finished: Finished) {
         self.unfinished.remove(&finished.attempt);
-        self.readers.pump_all(finished.attempt, &self.unfinished, &mut self.scratch);
+        self.readers.pump_all(finished.attempt, &self.unfinished, self.scratch);
         self.report(&Report::Finished(Box::new(finished.clone())));
         self.results.keep(finished);
     }
@@ -358,4 +358,12 @@ impl Server {
             encode(report, &mut control.link.outbox);
         }
     }
+}
+
+/// The allocator would put it 16 bytes into a page, and to there some AMD processors copy a pipe's pages at a crawl.
+fn page_aligned(length: usize) -> &'static mut [u8] {
+    const PAGE: usize = 4096;
+    let room = vec![0_u8; length + PAGE].leak();
+    let start = room.as_ptr().align_offset(PAGE);
+    &mut room[start..][..length]
 }

@@ -49,7 +49,7 @@ impl Client {
 
     /// A client that has gone is noticed by `pump`.
     pub fn send(&mut self, tag: Tag, payload: &[u8]) {
-        stream::push(tag, payload, &mut self.link.outbox);
+        self.link.send([&stream::header(tag, payload.len() as u32), payload]);
         _ = self.flush();
     }
 
