@@ -19,7 +19,7 @@ const ALWAYS_PEAK: &str = "peak.hours = ['00:00-24:00']";
 /// Ids come in blocks of this many: every other block is a job, and the rest are single tasks.
 const BLOCK: usize = 1000;
 
-/// Through `import`, since only that lets one user submit for others.
+/// Through `import`, since only that lets one user submit for others. It gives each single task an idempotency key.
 fn fill(daemon: &Daemon, count: usize) {
     for first in (0..count).step_by(100 * BLOCK) {
         daemon.call("POST", "/v1/import", &export(daemon, first..count.min(first + 100 * BLOCK)));
@@ -62,12 +62,10 @@ pub fn all() {
     let [empty, short, long] = [(); 3].map(|()| Daemon::with(ALWAYS_PEAK));
     fill(&short, 100);
     fill(&long, count);
-    let memory = (long.resident_bytes() - empty.resident_bytes()) / count as f64;
-    alone("1,000,000 queued: memory a task", Unit::Bytes, memory, Target::AtMost(400.0));
 
     let compare = |measure: &str, unit, rounds, (name, other), target, sample: &dyn Fn(&Daemon) -> f64| {
         let [ours, theirs] = alternate(rounds, [&mut || Some(sample(&long)), &mut || Some(sample(other))]);
-        versus(&format!("… {measure}"), unit, &ours, name, &theirs, target);
+        versus(&format!("1,000,000 queued: {measure}"), unit, &ours, name, &theirs, target);
     };
     let (short, empty) = (("100 queued", &short), ("an empty queue", &empty));
     for words in ["ls", "status", "show 50", "why 50"] {
@@ -83,6 +81,9 @@ pub fn all() {
     }
     let scrape = &|daemon: &Daemon| seconds(|| daemon.call("GET", "/metrics", ""));
     compare("a scrape", Unit::Seconds, 50, short, Target::AtMost(3.0), scrape);
+    // By now the memory that importing took has been given back.
+    let memory = (long.resident_bytes() - empty.1.resident_bytes()) / count as f64;
+    alone("1,000,000 queued: memory a task", Unit::Bytes, memory, Target::AtMost(400.0));
     let start = &|daemon: &Daemon| time_to_start(daemon.duly("add --within 1s --"));
     compare("an urgent task's start", Unit::Seconds, 50, empty, Target::AtMost(1.5), start);
     compare("urgent no-op tasks", Unit::PerSecond, 3, empty, Target::AtLeast(0.67), &tasks_a_second);
@@ -104,5 +105,5 @@ fn restart(mut daemon: Daemon) {
         assert!(db.iter().map(Result::unwrap).count() > rig::size(1_000_000));
     };
     let [ours, scan] = alternate(3, [ours, &mut || Some(seconds(scan))]);
-    versus("… a restart", Unit::Seconds, &ours, "a bare scan of the store", &scan, Target::AtMost(3.0));
+    versus("1,000,000 queued: a restart", Unit::Seconds, &ours, "a bare scan of the store", &scan, Target::AtMost(3.0));
 }
