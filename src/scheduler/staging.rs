@@ -9,7 +9,8 @@ use super::{
     output::{Accepted, Action, Tally, Ticket},
 };
 use crate::model::{
-    Attempt, AttemptId, Change, Dependency, Id, Job, Key, Now, Outline, Progress, Queue, Span, Submission, Target, Task,
+    Attempt, AttemptId, Change, Dependency, Id, Job, Key, Now, Outline, Progress, Queue, Span, State, Submission,
+    Target, Task,
 };
 
 /// The run time assumed, in a job's longest paths, for a task about which nothing is known.
@@ -124,7 +125,11 @@ impl Staging {
             life.out.change(Change::Task(task.into()));
             life.out.changes.extend(self.key(index, now).map(Change::Key));
             if let Some((progress, attempts)) = self.history(index) {
-                life.out.change(Change::Progress(id, *progress));
+                // Without this record, recovery takes it for a task that nothing has happened to.
+                let fresh = Progress::new(self.submitted.steady, progress.queue);
+                if ![fresh, Progress { state: State::Queued, ..fresh }].contains(progress) {
+                    life.out.change(Change::Progress(id, *progress));
+                }
                 let renumbered = |old: &Attempt| Attempt { id: AttemptId { task: id, ..old.id }, ..old.clone() };
                 life.out.changes.extend(attempts.iter().map(|attempt| Change::Attempt(renumbered(attempt).into())));
             }
