@@ -7,6 +7,7 @@ mod attempts;
 mod delays;
 mod edit;
 mod graph;
+mod id_map;
 mod intake;
 mod keys;
 mod lifecycle;

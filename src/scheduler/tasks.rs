@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use indexmap::IndexMap;
 use roaring::RoaringTreemap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::id_map::IdMap;
 use crate::model::{Counts, Id, Job, Kind, Outline, Owner, Progress, Queue, Selection, Span, State, Terms, Time};
 
 pub struct Entry {
@@ -51,7 +51,7 @@ pub struct Holdings {
 
 #[derive(Default)]
 pub struct Tasks {
-    entries: IndexMap<Id, Entry, FxBuildHasher>,
+    entries: IdMap<Entry>,
     pub jobs: BTreeMap<Id, JobEntry>,
     pub owners: BTreeMap<Owner, Holdings>,
     /// Jobs, and tasks outside a job, by when they ended.
@@ -64,7 +64,7 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn get(&self, id: Id) -> Option<&Entry> {
-        self.entries.get(&id)
+        self.entries.get(id)
     }
 
     pub fn state(&self, id: Id) -> Option<State> {
@@ -128,34 +128,34 @@ impl Tasks {
 
     /// Takes out an entry that is not in the indexes.
     pub fn discard(&mut self, id: Id) -> Option<Entry> {
-        self.entries.swap_remove(&id)
+        self.entries.remove(id)
     }
 
     pub fn ids(&self) -> Vec<Id> {
-        self.entries.keys().copied().collect()
+        self.entries.ids()
     }
 
     /// Enters a task in the indexes.
     pub fn index(&mut self, id: Id) {
-        let entry = &self.entries[&id];
+        let entry = &self.entries[id];
         self.owners.get_mut(&entry.owner).expect("`put` adds the owner").tasks.insert(id.0);
         self.reindex(id, None, Some(entry.progress));
     }
 
     pub fn update(&mut self, id: Id, progress: Progress) {
-        let old = std::mem::replace(&mut self.entries[&id].progress, progress);
+        let old = std::mem::replace(&mut self.entries[id].progress, progress);
         self.reindex(id, Some(old), Some(progress));
     }
 
     pub fn remove(&mut self, id: Id) -> Entry {
-        self.reindex(id, Some(self.entries[&id].progress), None);
+        self.reindex(id, Some(self.entries[id].progress), None);
         let entry = self.discard(id).expect("it was just read");
         self.owners.get_mut(&entry.owner).expect("`put` adds the owner").tasks.remove(id.0);
         entry
     }
 
     fn reindex(&mut self, id: Id, old: Option<Progress>, new: Option<Progress>) {
-        let entry = &self.entries[&id];
+        let entry = &self.entries[id];
         let job = entry.job(id);
         let recount = |counts: &mut Counts| {
             old.inspect(|old| counts.0[old.state as usize] -= 1);

@@ -7,7 +7,6 @@ use std::{
     ops::Index,
 };
 
-use indexmap::IndexMap;
 use priority_queue::PriorityQueue;
 use rustc_hash::FxBuildHasher;
 
@@ -20,7 +19,10 @@ use super::{
     task::{Queued, is_urgent},
     work::Workload,
 };
-use crate::model::{Cpus, Id, Settings, Size, Time};
+use crate::{
+    model::{Cpus, Id, Settings, Size, Time},
+    scheduler::id_map::IdMap,
+};
 
 #[derive(Debug)]
 pub struct Group {
@@ -42,7 +44,7 @@ pub struct Bulk {
 
 #[derive(Default)]
 pub struct Queues {
-    tasks: IndexMap<Id, Queued, FxBuildHasher>,
+    tasks: IdMap<Queued>,
     groups: Vec<Option<Group>>,
     vacant: Vec<GroupId>,
     /// Users choose shapes, so they get a hash that cannot be made to collide.
@@ -68,7 +70,7 @@ pub struct Queues {
 
 impl Queues {
     pub fn get(&self, id: Id) -> Option<&Queued> {
-        self.tasks.get(&id)
+        self.tasks.get(id)
     }
 
     pub fn group(&self, group: GroupId) -> Option<&Group> {
@@ -98,7 +100,7 @@ impl Queues {
             self.groups.iter_mut().flatten().filter(|group| group.shape.cpus == Some(Cpus::ALL))
         {
             for place in places.iter() {
-                let estimate = self.tasks[&place.id].estimate;
+                let estimate = self.tasks[place.id].estimate;
                 self.workload.count(shape, *width, *place, estimate, -1);
                 self.workload.count(shape, cpus, *place, estimate, 1);
             }
@@ -122,7 +124,7 @@ impl Queues {
 
     /// The caller settles starvation, once the task is back or gone for good.
     fn take(&mut self, id: Id, settings: &Settings) -> Option<(Queued, Shape)> {
-        let task = self.tasks.get(&id)?;
+        let task = self.tasks.get(id)?;
         let group = task.group;
         let Group { shape, places, width } = self.groups[group as usize].as_ref().expect("a queued task has a group");
         let (place, shape) = (shape.place(id, task), shape.clone());
@@ -135,7 +137,7 @@ impl Queues {
             self.groups[group as usize] = None;
             self.vacant.push(group);
         }
-        Some((self.tasks.swap_remove(&id)?, shape))
+        Some((self.tasks.remove(id)?, shape))
     }
 
     pub fn remove(&mut self, id: Id, settings: &Settings) -> Option<(Queued, Shape)> {
@@ -143,9 +145,6 @@ impl Queues {
         self.starvation.settle(shape.account);
         if self.owners[&shape.account].is_empty() {
             self.owners.remove(&shape.account);
-        }
-        if self.tasks.capacity() > 4 * self.tasks.len().max(1024) {
-            self.tasks.shrink_to_fit();
         }
         Some((task, shape))
     }
@@ -160,7 +159,7 @@ impl Queues {
     }
 
     pub fn warn(&mut self, id: Id) -> bool {
-        self.tasks.get_mut(&id).is_some_and(|task| !std::mem::replace(&mut task.warned, true))
+        self.tasks.get_mut(id).is_some_and(|task| !std::mem::replace(&mut task.warned, true))
     }
 
     /// Follows a change to the settings that timers and classes depend on.
@@ -225,7 +224,7 @@ impl Queues {
     fn index_head(&mut self, group: GroupId, present: bool, settings: &Settings) {
         let Some(head) = self.head(group) else { return };
         let shape = &self.groups[group as usize].as_ref().expect("it has a head").shape;
-        let task = &self.tasks[&head.id()];
+        let task = &self.tasks[head.id()];
         self.owners.entry(shape.account).or_default().set(head, present);
         self.locks.set_waiting(shape, head, present);
         self.starvation.set(shape.account, Wait::of(shape, group, head.place, task), present);
@@ -249,6 +248,6 @@ impl Index<GroupId> for Queues {
 impl Index<Id> for Queues {
     type Output = Queued;
     fn index(&self, id: Id) -> &Queued {
-        &self.tasks[&id]
+        &self.tasks[id]
     }
 }
