@@ -1,7 +1,7 @@
 //! What the benchmarks share. They drive the built program as a user would, and import nothing from the crate.
 //!
-//! Each takes words that pick some of its groups, and `--quick`, which only shows that it still runs. `DULY_BINARY`
-//! names another build to measure.
+//! Each takes words that pick some of its groups, `--once` for a single round, and `--quick`, which only shows that it
+//! still runs. `DULY_BINARY` names another build to measure.
 
 #![allow(dead_code, reason = "no benchmark uses all of it")]
 
@@ -15,17 +15,17 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-fn is_quick() -> bool {
-    env::args().any(|argument| argument == "--quick")
+fn has(flag: &str) -> bool {
+    env::args().any(|argument| argument == flag)
 }
 
 /// A number of tasks or bytes.
 pub fn size(full: usize) -> usize {
-    if is_quick() { full.div_ceil(100) } else { full }
+    if has("--quick") { full.div_ceil(100) } else { full }
 }
 
 pub fn rounds(full: usize) -> usize {
-    if is_quick() { 1 } else { full }
+    if has("--once") || has("--quick") { 1 } else { full }
 }
 
 /// Those that the arguments name, or all.
