@@ -167,6 +167,11 @@ impl<'a> Survey<'a> {
         self.recurrence.get(owner, name).map(|Recurring { schedule, firings }| (schedule, firings))
     }
 
+    /// Unlike `schedule`, it does not search for a name to suggest.
+    pub fn has_schedule(&self, owner: &Owner, name: &str) -> bool {
+        self.recurrence.schedules.get(owner).is_some_and(|owned| owned.contains_key(name))
+    }
+
     /// By owner and name.
     pub fn schedules(&self) -> impl Iterator<Item = (&'a Schedule, &'a Firings)> + use<'a> {
         let all = self.recurrence.schedules.values().flat_map(|owned| owned.values());

@@ -75,7 +75,7 @@ impl Importer<'_> {
                 let mut added = 0;
                 for (schedule, paused) in chunk {
                     let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-                    if core.survey().schedule(&owner, &name).is_err() {
+                    if !core.survey().has_schedule(&owner, &name) {
                         let named =
                             |refusal: Refusal| Refusal::new(refusal.code, format!("in schedule {name:?}, {refusal}"));
                         core.scheduler.put_schedule(schedule, core.now).map_err(named)?;
