@@ -83,7 +83,7 @@ pub fn all() {
     compare("a scrape", Unit::Seconds, 50, short, Target::AtMost(3.0), scrape);
     // By now the memory that importing took has been given back.
     let memory = (long.resident_bytes() - empty.1.resident_bytes()) / count as f64;
-    alone("1,000,000 queued: memory a task", Unit::Bytes, memory, Target::AtMost(400.0));
+    alone("1,000,000 queued: memory, half with keys", Unit::Bytes, memory, Target::AtMost(400.0));
     let start = &|daemon: &Daemon| time_to_start(daemon.duly("add --within 1s --"));
     compare("an urgent task's start", Unit::Seconds, 50, empty, Target::AtMost(1.5), start);
     compare("urgent no-op tasks", Unit::PerSecond, 3, empty, Target::AtLeast(0.67), &tasks_a_second);

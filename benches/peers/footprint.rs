@@ -1,4 +1,4 @@
-//! What an idle daemon costs, and what it costs to pass a task's output on.
+//! The cost of queued tasks, of an idle daemon, and of passing a task's output on.
 
 use std::{fs::File, process::Command, thread, time::Duration};
 
@@ -9,6 +9,18 @@ use crate::rig::{
     samples::{Unit, alternate, seconds},
     table::{Target, alone, versus},
 };
+
+pub fn queued() {
+    let (daemon, count) = (Daemon::new(), rig::size(1_000_000));
+    daemon.occupy();
+    daemon.write("files", &String::from_iter((0..count).map(|number| format!("logs/{number}.log\n"))));
+    let before = daemon.resident_bytes();
+    daemon.run("add --each -- gzip {} < files");
+    // What it took to read the job is given back after the answer.
+    thread::sleep(Duration::from_millis(rig::size(3000) as u64));
+    let each = (daemon.resident_bytes() - before) / count as f64;
+    alone("1,000,000 queued: memory, from `--each`", Unit::Bytes, each, Target::AtMost(400.0));
+}
 
 pub fn idle() {
     let (daemon, watch) = (Daemon::new(), Duration::from_millis(rig::size(10_000) as u64));

@@ -16,6 +16,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("submissions", intake::singly),
     ("jobs", intake::in_jobs),
     ("backlog", backlog::all),
+    ("memory", footprint::queued),
     ("idle", footprint::idle),
     ("output", footprint::output),
 ];
