@@ -83,8 +83,7 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let counts = core.survey().counts();
 
     let router = http::router(app);
-    let mut scrapes = Scrapes::new(router.clone());
-    scrapes.listen(process.settings.metrics).await?;
+    let scrapes = Scrapes::start(router.clone(), process.settings.metrics).await;
     let listener = process.listen()?;
     let (runner, own_runner, descriptors) = process.runner()?;
     core.set_node(Node::local(), runner.clone(), None, None);

@@ -161,12 +161,13 @@ impl Intake {
             Err(Refusal::new(Code::TooMany, message))
         };
         let total = life.tasks.counts.unfinished() + coming(None);
-        if total > settings.max_tasks {
+        let own = life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished) + coming(Some(owner));
+        // One owner who fills the queue must not lock the others out.
+        if total > settings.max_tasks && own > settings.max_tasks / 100 {
             return refusal(total, format!("{} (`max_tasks`)", settings.max_tasks));
         }
-        let Some(limit) = settings.tier(owner).max_tasks else { return Ok(()) };
-        match life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished) + coming(Some(owner)) {
-            total if total > limit => refusal(total, format!("{limit} (`max_tasks` in the tier of {owner})")),
+        match settings.tier(owner).max_tasks {
+            Some(limit) if own > limit => refusal(own, format!("{limit} (`max_tasks` in the tier of {owner})")),
             _ => Ok(()),
         }
     }

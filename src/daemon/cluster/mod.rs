@@ -85,8 +85,7 @@ pub(super) async fn serve(mut process: Process, cluster: Cluster) -> Result<()> 
         stopping: watch::Sender::new(false),
     });
     let front = front::router(agent.clone());
-    let mut scrapes = Scrapes::new(front.clone());
-    scrapes.listen(process.settings.metrics).await?;
+    let scrapes = Scrapes::start(front.clone(), process.settings.metrics).await;
     let listener = process.listen()?;
     let stopper = agent.clone();
     process.on_signals(scrapes, move || stopper.stop(), move |new| _ = new_settings.send(new))?;

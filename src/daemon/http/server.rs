@@ -94,8 +94,13 @@ pub struct Scrapes {
 }
 
 impl Scrapes {
-    pub fn new(router: Router) -> Self {
-        Self { router, serving: None }
+    /// Any user can take the address first, and that must not keep tasks from running.
+    pub async fn start(router: Router, address: Option<SocketAddr>) -> Self {
+        let mut scrapes = Self { router, serving: None };
+        if let Err(error) = scrapes.listen(address).await {
+            log::error!("{error:#}; going on without it until a reload");
+        }
+        scrapes
     }
 
     /// If the new address cannot be had, the old one stays.

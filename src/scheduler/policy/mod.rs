@@ -319,7 +319,7 @@ impl Policy {
         let task = &self.queues[id];
         let shape = &self.queues[task.group].shape;
         let promotes = (shape.lane == Lane::Deferrable).then(|| self.promotion(shape.place(id, task).deadline));
-        let foreseeable = forecast && !matches!(cause, Cause::Drained | Cause::NoRunner);
+        let foreseeable = forecast && !matches!(cause, Cause::Drained | Cause::NoRunner | Cause::Measuring);
         let start = foreseeable.then(|| forecast::start_of(self, id, now)).flatten();
         let wall = |time: Time| now.wall_of(time.max(now.steady));
         Some(Reason { cause, expected_start: start.map(wall), promotes_at: promotes.map(wall) })

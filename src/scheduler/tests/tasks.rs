@@ -188,3 +188,12 @@ fn a_silent_nodes_attempts_stand_until_lost_after_or_its_removal() {
     world.scheduler.remove_node(&Node::local(), world.now);
     assert_eq!(world.states(tasks), "failed failed");
 }
+
+#[test]
+fn an_owner_who_fills_the_queue_leaves_others_a_little_room() {
+    let mut world = World::new("max_tasks = 200");
+    world.add(json!({"tasks": vec![json!({}); 200]}));
+    let accepted =
+        ["alice", "bob", "bob", "bob"].map(|owner| world.offer(submission(&owner.into(), json!({}))).is_ok());
+    assert_eq!(accepted, [false, true, true, false]);
+}

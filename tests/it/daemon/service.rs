@@ -138,3 +138,11 @@ fn a_service_manager_passes_the_socket_and_hears_of_readiness_life_and_stopping(
     assert!(daemon.exit().success() && daemon.socket.exists());
     assert!(daemon.read("daemon.log").contains("<6>reloaded the configuration\n"));
 }
+
+#[test]
+fn a_metrics_address_that_is_taken_does_not_keep_tasks_from_running() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let daemon = Daemon::start(&format!("metrics = '{}'", taken.local_addr().unwrap()));
+    assert!(daemon.wait(&[daemon.sh("true")]).tasks.all_succeeded());
+    assert!(daemon.read("daemon.log").contains("the `metrics` address"));
+}
