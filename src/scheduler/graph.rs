@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tasks::Tasks;
-use crate::model::{Dependency, Id, NAMED_TASKS, Span, State, Time};
+use crate::model::{Cpus, Dependency, Id, NAMED_TASKS, Span, State, Time};
 
 /// How many tasks a search up the graph visits.
 pub const SEARCH_BOUND: usize = 256;
@@ -47,6 +47,8 @@ pub struct Graph {
     bequests: IndexSet<Id, FxBuildHasher>,
     /// Tasks whose inherited tolerance may have lapsed.
     reviews: IndexSet<Id, FxBuildHasher>,
+    /// The budget that dependents will share; zero until it is known.
+    cpus: f64,
 }
 
 impl Graph {
@@ -177,7 +179,7 @@ impl Graph {
         if let Some(id) = self.bequests.pop() {
             let Some(tolerance) = self.passed_on(id, tasks) else { return };
             for edge in self.dependents.get(&id).into_iter().flat_map(|dependent| &dependent.parents) {
-                let offered = tolerance + edge.excused;
+                let offered = tolerance + edge.excused - self.crowding(edge.task, id, tasks);
                 let open = tasks.state(edge.task).is_some_and(|state| !state.has_ended());
                 if open && self.tolerance(edge.task, tasks).is_none_or(|present| offered < present) {
                     self.inherited.insert(edge.task, offered);
@@ -189,7 +191,10 @@ impl Graph {
             let Some(entry) = tasks.get(id).filter(|entry| !entry.progress.state.has_ended()) else { return };
             let present = self.inherited(id);
             let offers = self.children(id).iter().rev();
-            let offers = offers.filter_map(|edge| Some(self.passed_on(edge.task, tasks)? + edge.excused));
+            let offer = |edge: &Dependency| {
+                Some(self.passed_on(edge.task, tasks)? + edge.excused - self.crowding(id, edge.task, tasks))
+            };
+            let offers = offers.filter_map(offer);
             let offers = offers.filter(|offer| entry.terms.within.is_none_or(|own| *offer < own));
             if offers.clone().any(|offer| Some(offer) == present) {
                 return;
@@ -200,6 +205,26 @@ impl Graph {
                 self.reconsider(id);
                 changed(id, shortest);
             }
+        }
+    }
+
+    /// How long the last of a task's dependents would queue behind the others, were all like `child`. They share its
+    /// tolerance, so it must leave them that much.
+    fn crowding(&self, parent: Id, child: Id, tasks: &Tasks) -> Span {
+        const MARGIN: f64 = 1.5;
+        let Some(child) = tasks.get(child).filter(|_| self.cpus > 0.0) else { return Span::ZERO };
+        let part = (child.terms.cpus.map_or(1.0, Cpus::count) / self.cpus).min(1.0);
+        let waves = (self.children(parent).len() as f64 * part).ceil();
+        child.path.scaled((waves - 1.0).max(0.0) * MARGIN)
+    }
+
+    /// What is passed on depends on the budget, which recovery does not know yet.
+    pub fn set_cpus(&mut self, cpus: f64) {
+        if std::mem::replace(&mut self.cpus, cpus) == 0.0 && cpus > 0.0 {
+            let crowds = self.children.values().filter(|children| children.len() > 1);
+            let mut children = Vec::from_iter(crowds.flatten().map(|edge| edge.task));
+            children.sort_unstable();
+            self.bequests.extend(children);
         }
     }
 

@@ -132,6 +132,7 @@ impl Lifecycle {
             self.settle(id, now);
         }
         let Self { graph, tasks, policy, .. } = self;
+        graph.set_cpus(policy.cpus());
         for _ in 0..CHUNK {
             if graph.is_settled() {
                 break;

@@ -7,7 +7,7 @@ use super::{
     order::{GroupId, Lane, Rank},
     queues::Bulk,
     reservation::Reservation,
-    room::{Demand, Shortage},
+    room::{Demand, Held, Shortage},
     starvation::{LATENESS_PER_COST, setback},
     turns::{Turn, Turns},
     verdict::{Case, Claim, Grant, Kept, Obstacle},
@@ -36,6 +36,8 @@ pub struct Round {
     kept: Vec<Kept>,
     /// Deferrable tasks for which room may not come in time unless it is kept from now on.
     pub pressed: Vec<Id>,
+    /// A task was held back only until those are promoted.
+    pub repeat: bool,
     now: Time,
 }
 
@@ -47,6 +49,7 @@ impl Round {
             refused: 0,
             kept: Vec::new(),
             pressed: Vec::new(),
+            repeat: false,
             now,
         }
     }
@@ -113,6 +116,13 @@ impl Round {
     fn consider(&mut self, policy: &Policy, rank: Rank, over_share: bool, starved: bool) -> (Id, Verdict) {
         let case = Case::new(policy, rank.id(), over_share, self.now);
         let verdict = case.verdict(&self.kept, starved);
+        if let (Ok(grant), Lane::Open, false) = (&verdict, rank.lane, starved)
+            && let Some(endangered) = self.endangered(policy, &case, grant)
+        {
+            self.pressed.push(endangered);
+            self.repeat = true;
+            return (rank.id(), Err(Obstacle::Reserved(endangered)));
+        }
         match &verdict {
             Ok(grant) => self.take_spare(&case, grant),
             Err(obstacle) => {
@@ -121,6 +131,24 @@ impl Round {
             }
         }
         (rank.id(), verdict)
+    }
+
+    /// The deferrable task with the earliest deadline, if this start is expected to leave it no room when that comes.
+    /// Shares come first.
+    fn endangered(&self, policy: &Policy, case: &Case, grant: &Grant) -> Option<Id> {
+        let &(deadline, group) = policy.queues.deferred.first()?;
+        let outlasts = |run: Span| self.now + run > policy.promotion(deadline);
+        // Off-peak a promotion costs nothing, so a task of which nothing is known is not given the benefit of the doubt.
+        case.longest_run().map_or(!policy.defers_on(grant.node, self.now), outlasts).then_some(())?;
+        let id = policy.queues.head(group).filter(|head| !Turn::of(policy, *head).over_share)?.id();
+        let deferred = Case::new(policy, id, false, self.now);
+        let (node, mut then) = (grant.node, Held::default());
+        let lasting = policy.running.on(node).filter(|(_, task)| outlasts(task.longest_remaining(self.now)));
+        lasting.for_each(|(_, task)| then.add(task.unpaused()));
+        let fits = |then: &Held| then.shortage(deferred.demand(node), &policy.running.nodes[node].capacity).is_none();
+        let fitted = fits(&then);
+        then.add(Demand { cpus: grant.cpus, ..case.demand(node) });
+        (fitted && !fits(&then) && deferred.nodes().eq([node])).then_some(id)
     }
 
     /// Skips the groups that the verdict on this one rules out as well.

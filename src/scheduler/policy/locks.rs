@@ -71,11 +71,16 @@ impl Locks {
         with_deferrable: bool,
         shape_of: impl Fn(Rank) -> &'a Shape,
     ) -> Option<Id> {
-        shape.terms().locks.iter().find_map(|name| {
+        // Each lock's best rank, and the task of that class whose turn it is.
+        let turns = shape.terms().locks.iter().filter_map(|name| {
             let lock = self.get(shape.account, name)?;
-            let best = shape_of(lock.waiting.next(None, with_deferrable)?);
-            Some(lock.classes.get(&class(best))?.first()?.id).filter(|next| *next != id)
-        })
+            let best = lock.waiting.next(None, with_deferrable)?;
+            Some((best, lock.classes.get(&class(shape_of(best)))?.first()?.id))
+        });
+        // A task takes the rank of those that wait behind it to all its locks, or they could wait for each other.
+        let claim = turns.clone().filter(|(_, next)| *next == id).map(|(best, _)| best).min();
+        let yields_to = |best: Rank| class(shape_of(best)) == class(shape) || claim.is_none_or(|claim| best < claim);
+        turns.clone().find(|(best, next)| *next != id && yields_to(*best)).map(|(_, next)| next)
     }
 
     /// The shortest tolerance among the tasks that wait for these locks.

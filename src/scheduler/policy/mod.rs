@@ -18,6 +18,7 @@ mod queues;
 mod reservation;
 mod room;
 mod running;
+mod scarce;
 mod shares;
 mod starvation;
 mod task;
@@ -166,6 +167,11 @@ impl Policy {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The budgets of all nodes together.
+    pub fn cpus(&self) -> f64 {
+        self.running.nodes.total.cpus
     }
 
     /// The queue that a task starts in, before any promotion.

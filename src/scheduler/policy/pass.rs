@@ -5,7 +5,7 @@ use super::{
     admission::Round,
     aging::{Aging, Outlook},
     forecast,
-    order::Lane,
+    order::{GroupId, Lane},
     pausing,
     peak::SAMPLE_WAIT,
     reservation::Reservation,
@@ -19,6 +19,8 @@ const MOST: usize = 256;
 /// How often, and how far down the queue, it looks for tasks that will be late.
 const RISK_EVERY: Span = Span::SECOND;
 const RISK_DEPTH: usize = 64;
+/// For how many deferrable groups it looks at the work that waits for their memory, resources and locks.
+const SCARCE_DEPTH: usize = 8;
 
 pub struct Pass<'a> {
     policy: &'a mut Policy,
@@ -85,15 +87,17 @@ impl Pass<'_> {
                 self.aging().relieve(outlook)
             }
         };
-        self.policy.promotes = promotes.into_iter().chain(self.press_at_peak()).min();
+        self.policy.promotes = [promotes, self.press_for_room(), self.press_for_scarce()].into_iter().flatten().min();
         self.decisions.len() > before
     }
 
-    /// Admission promotes a deferrable task for which room is slow to come, but at peak it sees none. This does the
-    /// same for the earliest deadline, and says when to look again.
-    fn press_at_peak(&mut self) -> Option<Time> {
+    /// Admission promotes a deferrable task for which room is slow to come, but at peak it sees none, and
+    /// otherwise only after the tasks with no tolerance. This does the same for the earliest deadline, and says when to
+    /// look again.
+    fn press_for_room(&mut self) -> Option<Time> {
         let (policy, now) = (&*self.policy, self.now.steady);
-        let &(deadline, group) = policy.queues.deferred.first().filter(|_| policy.defers_everywhere(now))?;
+        let is_unseen = || policy.queues.workload.lane(Lane::Open).tasks > 0 || policy.defers_everywhere(now);
+        let &(deadline, group) = policy.queues.deferred.first().filter(|_| is_unseen())?;
         let id = policy.queues.head(group)?.id();
         let case = Case::new(policy, id, false, now);
         let node = case.nodes().next()?;
@@ -105,6 +109,22 @@ impl Pass<'_> {
             self.aging().advance(id);
         }
         Some(due).filter(|due| is_short && *due > now)
+    }
+
+    /// Promotes a task if the work that waits for the same memory, resource or lock would make one late, and says when
+    /// to look again.
+    fn press_for_scarce(&mut self) -> Option<Time> {
+        let (policy, now) = (&*self.policy, self.now.steady);
+        let Policy { queues, running, settings, .. } = policy;
+        let due = |&(_, group): &(Time, GroupId)| {
+            let latest = queues.scarce.latest_start(&queues[group].shape, &running.nodes.total, policy.typical())?;
+            Some(((latest - settings.urgent_within).max(now), queues.head(group)?.id()))
+        };
+        let (due, id) = queues.deferred.iter().take(SCARCE_DEPTH).filter_map(due).min_by_key(|(due, _)| *due)?;
+        if due <= now {
+            self.aging().advance(id);
+        }
+        Some(due)
     }
 
     fn resume(&mut self, any: bool) -> bool {
@@ -144,6 +164,7 @@ impl Pass<'_> {
                     break;
                 }
             }
+            self.wake_at(round.repeat.then_some(self.now.steady));
             for id in round.pressed {
                 self.aging().advance(id);
             }

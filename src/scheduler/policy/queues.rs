@@ -14,6 +14,7 @@ use super::{
     aging,
     locks::Locks,
     order::{GroupId, Heads, Lane, Place, Rank, Shape, toggle},
+    scarce::Scarce,
     shares::AccountId,
     starvation::{Starvation, Wait},
     task::{Queued, is_urgent},
@@ -66,6 +67,7 @@ pub struct Queues {
     pub locks: Locks,
     pub starvation: Starvation,
     pub workload: Workload,
+    pub scarce: Scarce,
 }
 
 impl Queues {
@@ -113,6 +115,7 @@ impl Queues {
         let group = self.group_for(shape, settings);
         let Group { shape, places, width } = self.groups[group as usize].as_ref().expect("it was just found");
         self.workload.count(shape, *width, place, task.estimate, 1);
+        self.scarce.count(shape, place, task.estimate, 1);
         let leads = places.first().is_none_or(|first| place < *first);
         task.group = group;
         self.tasks.insert(id, task);
@@ -129,6 +132,7 @@ impl Queues {
         let Group { shape, places, width } = self.groups[group as usize].as_ref().expect("a queued task has a group");
         let (place, shape) = (shape.place(id, task), shape.clone());
         self.workload.count(&shape, *width, place, task.estimate, -1);
+        self.scarce.count(&shape, place, task.estimate, -1);
         let (leads, last) = (places.first() == Some(&place), places.len() == 1);
         self.reorder(group, leads, settings, |places| places.remove(&place));
         if last {

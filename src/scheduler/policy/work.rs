@@ -60,6 +60,10 @@ impl Workload {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lanes.iter().all(|work| work.tasks == 0)
+    }
+
     pub fn lane(&self, lane: Lane) -> &Work {
         &self.lanes[lane as usize]
     }

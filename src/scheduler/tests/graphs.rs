@@ -145,3 +145,20 @@ fn a_blocked_task_that_is_imported_without_its_blocker_does_not_run() {
     world.restart();
     assert_eq!(world.states([7]), "cancelled");
 }
+
+#[test]
+fn a_task_leaves_its_many_dependents_the_tolerance_to_take_turns() {
+    let mut world = World::new("cpus = 4\npeak.hours = ['00:00-24:00']");
+    let tasks = Vec::from_iter([json!({"name": "first"})].into_iter().chain(vec![json!({"after": "first"}); 12]));
+    world.add(json!({"defaults": {"within": "4h", "estimate": "10m"}, "tasks": tasks}));
+    world.restart();
+    world.wait(span("3h"));
+    assert_eq!(world.counts(), "12 waiting, 1 queued");
+    for _ in 0..120 {
+        world.wait(span("1m"));
+        let running = world.runner.running.values().map(|process| &process.attempt);
+        let done = running.filter(|attempt| world.now.wall - attempt.started_at >= span("10m"));
+        Vec::from_iter(done.map(|attempt| attempt.id.task.0)).into_iter().for_each(|id| world.finish(id, Success));
+    }
+    assert_eq!((world.counts(), world.topics()), ("13 succeeded".into(), vec![]));
+}
