@@ -68,7 +68,8 @@ fn the_first_deadline_holds_through_restarts() {
 #[test]
 fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
     let daemon = Daemon::start("cpus = 1");
-    let count = format!("echo $$ > pid; {}; seq 1000 | tail -1", gate("go"));
+    // It waits without forking: a shell caught in `vfork` would be held by its stopped child, and not look stopped.
+    let count = "mkfifo go; echo $$ > pid; read -r line < go; seq 1000 | tail -1";
     let slow = daemon.add(json!({ "command": count, "within": "10h" }));
     let pid = daemon.until_lines("pid", 1).remove(0);
 
@@ -81,8 +82,8 @@ fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
         let events = read(format!("/sys/fs/cgroup{}/cgroup.events", cgroup.trim().trim_start_matches("0::")));
         (read(format!("/proc/{pid}/stat")).contains(") T ") || events.contains("frozen 1")).then_some(())
     });
-    daemon.write("go", "");
     daemon.write("seen", "");
+    daemon.write("go", "\n");
     assert!(daemon.wait(&[slow, urgent]).tasks.all_succeeded());
     assert_eq!(daemon.log(slow), "1000\n");
 }
