@@ -7,7 +7,7 @@ use std::{
 
 use duly::{
     model::{Code, Id, State, Topic},
-    protocol::api::{Failure, TaskView},
+    protocol::api::{Failure, JobPage, TaskView},
 };
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
@@ -68,9 +68,10 @@ fn under_load(story: impl FnOnce(&mut Cluster, &Progress)) {
     ran.sort();
     assert_eq!(ran, Vec::from_iter(acknowledged.into_keys()));
 
-    let jobs: duly::protocol::api::JobPage = api.get("/v1/jobs?limit=1000").ok();
+    let fired = || Some(api.get("/v1/jobs?limit=1000").ok::<JobPage>()).filter(|page| page.jobs.len() > 2);
+    let jobs = until("the schedule has fired a few times", fired);
     let seconds = Vec::from_iter(jobs.jobs.iter().map(|job| job.submitted_at.utc().timestamp()));
-    assert!(seconds.len() > 1 && seconds.is_sorted_by(|later, earlier| later > earlier), "fired twice: {seconds:?}");
+    assert!(seconds.is_sorted_by(|later, earlier| later > earlier), "fired twice: {seconds:?}");
 }
 
 struct Progress {
