@@ -29,6 +29,15 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Spells out the states that are meant where none are given. Work that is still to be done is removed only by
+    /// those who name it or its state.
+    pub fn fill_states(&mut self, verb: Verb) {
+        if self.states.is_empty() {
+            let spared = |state: &State| verb == Verb::Remove && self.ids.is_empty() && !state.has_ended();
+            self.states = State::ALL.into_iter().filter(|state| !spared(state)).collect();
+        }
+    }
+
     /// Narrowed to the caller's own tasks unless it names others, and refused if the caller may not change those.
     pub fn scoped<'a>(&self, caller: &Caller, owner_of: impl Fn(Id) -> Option<&'a Owner>) -> Result<Self, Refusal> {
         for &id in &self.ids {

@@ -142,11 +142,7 @@ pub fn targets(
     let mut selection = selection.scoped(caller, |id| life.tasks.owner(id))?;
     let only_ids =
         !selection.ids.is_empty() && selection == Selection { ids: selection.ids.clone(), ..Selection::default() };
-    if selection.states.is_empty() {
-        // Work that is still to be done is removed only by those who name it or its state.
-        let spared = |state: &State| verb == Verb::Remove && selection.ids.is_empty() && !state.has_ended();
-        selection.states = State::ALL.into_iter().filter(|state| !spared(state)).collect();
-    }
+    selection.fill_states(verb);
     let (_, found) = life.tasks.select(&selection);
     selection.states.retain(|state| states(verb).contains(state));
     let targets = if selection.states.is_empty() { RoaringTreemap::new() } else { life.tasks.select(&selection).0 };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     daemon::core::{Core, Pending},
-    model::{Code, Id, Now, Refusal, Selection, State, Submission, TaskSpec, Verb},
+    model::{Code, Id, Now, Refusal, Selection, Submission, TaskSpec, Verb},
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
@@ -21,10 +21,7 @@ pub async fn order(mut call: Call, verb: Verb) -> Answer {
         Alteration { select, search: None, .. } => give(&call, verb, select).await,
         Alteration { mut select, search, .. } => {
             // Given ids, the scheduler would take unfinished work to have been named for removal.
-            let spares = |state: &State| verb == Verb::Remove && select.ids.is_empty() && !state.has_ended();
-            if select.states.is_empty() {
-                select.states = State::ALL.into_iter().filter(|state| !spares(state)).collect();
-            }
+            select.fill_states(verb);
             match Vec::from_iter(found(&call, select.clone(), search).await?.iter().map(Id)) {
                 ids if ids.is_empty() => Ok(json(&Altered { tasks: 0 })),
                 ids => give(&call, verb, Selection { ids, ..select }).await,
