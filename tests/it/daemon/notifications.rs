@@ -102,6 +102,8 @@ fn old_events_go_and_their_numbers_are_not_used_again() {
     let mut daemon = Daemon::start("keep = '100ms'");
     daemon.wait(&[daemon.sh("false")]);
     until("the event has gone", || daemon.events("after=0").is_empty().then_some(()));
+    // A removal can be seen a moment before it is durable, and any further answer comes after that.
+    assert!(daemon.events("").is_empty());
     daemon.configure("");
     daemon.restart(Signal::SIGKILL);
     daemon.wait(&[daemon.sh("false")]);
