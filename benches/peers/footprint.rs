@@ -20,6 +20,10 @@ pub fn queued() {
     thread::sleep(Duration::from_millis(rig::size(3000) as u64));
     let each = (daemon.resident_bytes() - before) / count as f64;
     alone("1,000,000 queued: memory, from `--each`", Unit::Bytes, each, Target::AtMost(400.0));
+    ["hold 2", "release 2"].into_iter().for_each(|order| daemon.run(order));
+    thread::sleep(Duration::from_millis(rig::size(3000) as u64));
+    let each = (daemon.resident_bytes() - before) / count as f64;
+    alone("… after `hold` and `release` of them all", Unit::Bytes, each, Target::AtMost(400.0));
 }
 
 pub fn idle() {

@@ -10,7 +10,6 @@ use std::{
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use tabwriter::TabWriter;
-use terminal_size::{Height, Width, terminal_size_of};
 
 use super::client::Answer;
 
@@ -56,7 +55,7 @@ pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
 
 /// Its columns and rows, if standard output is a terminal.
 pub fn screen() -> Option<(usize, usize)> {
-    terminal_size_of(io::stdout()).map(|(Width(columns), Height(rows))| (columns.into(), rows.into()))
+    console::Term::stdout().size_checked().map(|(rows, columns)| (columns.into(), rows.into()))
 }
 
 /// `1 task`, `2 tasks`.

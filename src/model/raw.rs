@@ -1,11 +1,11 @@
 //! Bytes that are usually text: arguments, paths, variables and standard input.
 
 use std::{
-    borrow::Cow,
+    borrow::{Borrow, Cow},
     ffi::{OsStr, OsString},
     fmt,
     os::unix::ffi::{OsStrExt, OsStringExt},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
@@ -28,6 +28,12 @@ impl Raw {
 
     pub fn as_os_str(&self) -> &OsStr {
         OsStr::from_bytes(&self.0)
+    }
+}
+
+impl Borrow<[u8]> for Raw {
+    fn borrow(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -111,13 +117,13 @@ impl JsonSchema for Raw {
 }
 
 /// Bytes that many tasks may share. The store keeps them once, under their digest.
-#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[derive(Clone, Debug, Eq, JsonSchema)]
 #[schemars(with = "Raw", inline)]
-pub struct Blob(Arc<(Digest, Vec<u8>)>);
+pub struct Blob(Arc<(OnceLock<Digest>, Vec<u8>)>);
 
 impl Blob {
     pub fn digest(&self) -> Digest {
-        self.0.0
+        *self.0.0.get_or_init(|| Digest::of_bytes(self.bytes()))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -125,9 +131,15 @@ impl Blob {
     }
 }
 
+impl PartialEq for Blob {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
 impl From<Vec<u8>> for Blob {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Arc::new((Digest::of_bytes(&bytes), bytes)))
+        Self(Arc::new((OnceLock::new(), bytes)))
     }
 }
 

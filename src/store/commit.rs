@@ -1,9 +1,6 @@
 //! From what the daemon wants stored to the raw writes that store it.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::RangeInclusive,
-};
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sled::IVec;
@@ -13,6 +10,7 @@ use super::{
     keys::{self, Key},
     records::{self, BodyRecord, TaskRecord},
     values::{self, Value},
+    view::{View, Writes},
 };
 use crate::model::{Blob, Change, Digest, Id, Notice, Raw, Task};
 
@@ -31,21 +29,20 @@ pub enum Entry {
 pub struct Commit {
     /// One more than that of the commit before.
     pub sequence: u64,
-    /// Without a value, the key is deleted.
-    pub writes: BTreeMap<Raw, Option<Raw>>,
+    pub writes: Writes,
 }
 
 /// A commit in the making, which reads its own writes.
 pub struct Resolver<'a> {
-    db: &'a sled::Db,
-    writes: BTreeMap<Raw, Option<Raw>>,
+    before: View<'a>,
+    writes: Writes,
     /// How many more tasks use each blob, and its bytes if any came with it.
     references: HashMap<Digest, (i64, Option<Blob>)>,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(db: &'a sled::Db) -> Self {
-        Self { db, writes: BTreeMap::new(), references: HashMap::new() }
+    pub fn new(before: View<'a>) -> Self {
+        Self { before, writes: Writes::new(), references: HashMap::new() }
     }
 
     pub fn add(&mut self, entry: Entry) -> Result<()> {
@@ -148,9 +145,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn raw(&self, key: &[u8]) -> Result<Option<IVec>> {
-        match self.writes.get(&Raw(key.into())) {
+        match self.writes.get(key) {
             Some(written) => Ok(written.as_ref().map(|value| value.0.as_slice().into())),
-            None => Ok(self.db.get(key)?),
+            None => self.before.raw(key),
         }
     }
 
@@ -178,11 +175,10 @@ impl<'a> Resolver<'a> {
 
     fn delete_range(&mut self, first: Key, mut last: Key) -> Result<()> {
         last.push(u8::MAX);
-        let range = Raw(first)..Raw(last);
-        self.writes.range_mut(range.clone()).for_each(|(_, value)| *value = None);
-        for key in self.db.range(range.start.0..range.end.0).keys() {
-            self.writes.insert(Raw(key?.to_vec()), None);
+        for stored in self.before.range(&first, &last) {
+            self.writes.insert(Raw(stored?.0.to_vec()), None);
         }
+        self.writes.range_mut(Raw(first)..Raw(last)).for_each(|(_, value)| *value = None);
         Ok(())
     }
 }

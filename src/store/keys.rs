@@ -4,6 +4,7 @@ use crate::model::{AttemptId, Digest, Id, Node, Owner};
 
 pub type Key = Vec<u8>;
 
+pub const BATCHES: u8 = b'a';
 pub const BLOB: u8 = b'b';
 pub const CLEARANCE: u8 = b'c';
 pub const DRAINED: u8 = b'd';

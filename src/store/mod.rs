@@ -4,6 +4,7 @@
 
 mod commit;
 mod folder;
+mod journal;
 mod keys;
 mod read;
 mod records;
@@ -11,19 +12,22 @@ mod room;
 #[cfg(test)]
 mod tests;
 mod values;
+mod view;
 mod writer;
 
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::{Arc, RwLock},
+    sync::{Arc, PoisonError, RwLock},
 };
 
+use self::view::View;
 pub use self::{
     commit::{Commit, Entry},
     folder::{FORMAT, Lock},
     read::{Blobs, Stored},
     records::{ClockReading, Logged},
+    view::Writes,
     writer::Writer,
 };
 
@@ -34,8 +38,8 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     db: sled::Db,
     folder: PathBuf,
-    /// Held while a commit is applied, so that a record of several keys is read whole.
-    applying: RwLock<()>,
+    /// What has been committed since sled's last batch.
+    recent: RwLock<Writes>,
     /// After `db`, so that it is released last.
     _lock: Lock,
 }
@@ -43,6 +47,10 @@ struct Shared {
 impl Store {
     pub fn folder(&self) -> &Path {
         &self.0.folder
+    }
+
+    fn view(&self) -> View<'_> {
+        View { db: &self.0.db, recent: self.0.recent.read().unwrap_or_else(PoisonError::into_inner) }
     }
 }
 

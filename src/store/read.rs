@@ -1,9 +1,8 @@
 //! Reading: one task, a run of events, or everything that the scheduler needs after a restart.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map},
-    ops::Bound,
-    sync::{Arc, PoisonError, RwLockReadGuard},
+    collections::{HashMap, hash_map},
+    sync::Arc,
 };
 
 use serde::de::DeserializeOwned;
@@ -12,6 +11,7 @@ use super::{
     ClockReading, Error, Logged, Result, Store, keys,
     records::TaskRecord,
     values::{self, Value},
+    view::{View, Writes},
 };
 use crate::model::{Attempt, Blob, Digest, Id, Job, Progress, Raw, Record, Task};
 
@@ -29,15 +29,15 @@ pub type Blobs = HashMap<Digest, Blob>;
 impl Store {
     /// Without `blobs`, its `env`, `base_env` and `stdin` are left out.
     pub fn task(&self, id: Id, blobs: Option<&mut Blobs>) -> Result<Option<Task>> {
-        let _whole = self.between_commits();
-        self.get(&keys::definition(keys::task(id)))?.map(|record| self.assemble(record, blobs)).transpose()
+        let view = self.view();
+        view.get(&keys::definition(keys::task(id)))?.map(|record| assemble(&view, record, blobs)).transpose()
     }
 
     /// As `task`.
     pub fn history(&self, id: Id, blobs: Option<&mut Blobs>) -> Result<Option<Stored>> {
-        let _whole = self.between_commits();
+        let view = self.view();
         let (mut definition, mut progress, mut attempts) = (None, None, Vec::new());
-        for record in values::scan(self.0.db.scan_prefix(keys::task(id))) {
+        for record in values::scan(view.under(&keys::task(id))) {
             let (key, value) = record?;
             match keys::member(&key) {
                 None => definition = Some(value.decode()?),
@@ -45,19 +45,18 @@ impl Store {
                 Some(_) => progress = Some(value.decode()?),
             }
         }
-        definition.map(|record| Ok(Stored { task: self.assemble(record, blobs)?, progress, attempts })).transpose()
+        definition.map(|record| Ok(Stored { task: assemble(&view, record, blobs)?, progress, attempts })).transpose()
     }
 
     pub fn job(&self, id: Id) -> Result<Option<Job>> {
-        let _whole = self.between_commits();
-        self.get(&keys::numbered(keys::JOB, id.0))
+        self.view().get(&keys::numbered(keys::JOB, id.0))
     }
 
     /// Up to `most` events with a number above `after`, the oldest first.
     pub fn events(&self, after: u64, most: usize) -> Result<Vec<(u64, Logged)>> {
-        let _whole = self.between_commits();
+        let view = self.view();
         let Some(first) = after.checked_add(1) else { return Ok(Vec::new()) };
-        let records = values::scan(self.0.db.range(keys::numbered(keys::EVENT, first)..vec![keys::EVENT + 1]));
+        let records = values::scan(view.range(&keys::numbered(keys::EVENT, first), &[keys::EVENT + 1]));
         records
             .take(most)
             .map(|record| record.and_then(|(key, value)| Ok((keys::number(&key), value.decode()?))))
@@ -66,24 +65,24 @@ impl Store {
 
     /// The highest number that an event has had. Only events that notify commands are done with are ever removed.
     pub fn last_event(&self) -> Result<u64> {
-        let last = self.0.db.scan_prefix([keys::EVENT]).keys().next_back().transpose()?;
-        Ok(last.map_or(0, |key| keys::number(&key)).max(self.notified()?))
+        let (notified, view) = (self.notified()?, self.view());
+        let last = view.range(&keys::numbered(keys::EVENT, notified), &[keys::EVENT + 1]).last().transpose()?;
+        Ok(last.map_or(notified, |(key, _)| keys::number(&key)))
     }
 
     pub fn notified(&self) -> Result<u64> {
-        Ok(self.get(&[keys::NOTIFIED])?.unwrap_or(0))
+        Ok(self.view().get(&[keys::NOTIFIED])?.unwrap_or(0))
     }
 
     /// Of the last commit that can be read.
     pub fn sequence(&self) -> Result<u64> {
-        let _whole = self.between_commits();
-        Ok(self.get(&[keys::SEQUENCE])?.unwrap_or(0))
+        Ok(self.view().get(&[keys::SEQUENCE])?.unwrap_or(0))
     }
 
     /// The writes that would make the keys above `after` again, up to about this many bytes of them.
-    pub fn page(&self, after: Option<Raw>, bytes: usize) -> Result<BTreeMap<Raw, Option<Raw>>> {
-        let (mut writes, mut size) = (BTreeMap::new(), 0);
-        for entry in self.0.db.range((Bound::Excluded(after.unwrap_or_default().0), Bound::Unbounded)) {
+    pub fn page(&self, after: Option<Raw>, bytes: usize) -> Result<Writes> {
+        let (mut writes, mut size) = (Writes::new(), 0);
+        for entry in self.view().range(&[&after.unwrap_or_default().0[..], &[0]].concat(), &[u8::MAX]) {
             let (key, value) = entry?;
             size += key.len() + value.len() + 4;
             writes.insert(Raw(key.to_vec()), Some(Raw(value.to_vec())));
@@ -95,13 +94,13 @@ impl Store {
     }
 
     pub fn clock(&self) -> Result<Option<ClockReading>> {
-        self.get(&[keys::CLOCK])
+        self.view().get(&[keys::CLOCK])
     }
 
     /// Hands over every record of the scheduler's, in one scan, while nothing is being written.
     pub fn recover(&self, mut restore: impl FnMut(Record)) -> Result<()> {
         let mut group: Option<Group> = None;
-        for record in values::scan(self.0.db.iter()) {
+        for record in values::scan(self.view().under(&[])) {
             let (key, value) = record?;
             match (keys::member(&key), &mut group) {
                 (Some(member), Some(group)) if key.starts_with(&group.key[..group.key.len() - 1]) => match member {
@@ -118,28 +117,19 @@ impl Store {
         group.map_or(Ok(None), Group::decode)?.into_iter().for_each(restore);
         Ok(())
     }
+}
 
-    pub(super) fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        let fetch = |key: &[u8]| Ok(self.0.db.get(key)?);
-        fetch(key)?.map(|first| Value::join(key, first, fetch)?.decode()).transpose()
-    }
-
-    fn assemble(&self, (outline, body): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
-        let body = body.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
-            None => Ok(None),
-            Some(hash_map::Entry::Occupied(known)) => Ok(Some(known.get().clone())),
-            Some(hash_map::Entry::Vacant(unknown)) => {
-                let missing = || Error::Damaged(format!("the environment or input of task {} is missing", outline.id));
-                let blob = self.get(&keys::digested(keys::BLOB, digest))?.ok_or_else(missing)?;
-                Ok(Some(unknown.insert(blob).clone()))
-            }
-        })?;
-        Ok(Task { outline, body })
-    }
-
-    fn between_commits(&self) -> RwLockReadGuard<'_, ()> {
-        self.0.applying.read().unwrap_or_else(PoisonError::into_inner)
-    }
+fn assemble(view: &View, (outline, body): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
+    let body = body.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
+        None => Ok(None),
+        Some(hash_map::Entry::Occupied(known)) => Ok(Some(known.get().clone())),
+        Some(hash_map::Entry::Vacant(unknown)) => {
+            let missing = || Error::Damaged(format!("the environment or input of task {} is missing", outline.id));
+            let blob = view.get(&keys::digested(keys::BLOB, digest))?.ok_or_else(missing)?;
+            Ok(Some(unknown.insert(blob).clone()))
+        }
+    })?;
+    Ok(Task { outline, body })
 }
 
 /// A record and those that belong to it, not yet decoded.

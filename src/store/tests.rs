@@ -52,7 +52,14 @@ fn put(task: Task) -> Change {
 }
 
 fn tables(store: &Store) -> String {
-    store.0.db.iter().keys().map(|key| char::from(key.unwrap()[0])).collect()
+    store.view().under(&[]).map(|pair| char::from(pair.unwrap().0[0])).collect()
+}
+
+/// But for the store's own counts.
+fn contents(writer: &Writer) -> Writes {
+    let mut writes = writer.store().page(None, usize::MAX).unwrap();
+    writes.retain(|key, _| ![keys::BATCHES, keys::SEQUENCE].contains(&key.0[0]));
+    writes
 }
 
 fn recovered(store: &Store) -> Result<Vec<Record>> {
@@ -101,8 +108,48 @@ fn a_commit_makes_the_same_store_anywhere() {
         follower.apply(postcard::from_bytes(&postcard::to_stdvec(&commit).unwrap()).unwrap()).unwrap();
         leader.apply(commit).unwrap();
     }
-    assert_eq!(leader.store().0.db.checksum().unwrap(), follower.store().0.db.checksum().unwrap());
+    assert_eq!(contents(&leader), contents(&follower));
     assert_eq!(tables(follower.store()), "bqrt");
+}
+
+#[test]
+fn small_and_large_commits_in_any_order_agree_with_a_map_across_crashes() {
+    let ((_root, mut writer), mut expected, mut random) = (fresh(), Writes::new(), fastrand::Rng::with_seed(1));
+    for sequence in 1..=150 {
+        let count = if random.u8(..20) == 0 { 150 } else { random.usize(..12) };
+        let write = |_| {
+            let value = Raw(vec![random.u8(..); random.usize(..4000)]);
+            (Raw(vec![keys::TASK, random.u8(..)]), Some(value).filter(|_| random.u8(..4) > 0))
+        };
+        let writes = Writes::from_iter((0..count).map(write));
+        expected.extend(writes.clone());
+        expected.retain(|_, value| value.is_some());
+        writer.apply(Commit { sequence, writes }).unwrap();
+        if random.u8(..8) == 0 {
+            writer = open(writer.store().folder()).unwrap();
+        }
+        assert!(contents(&writer) == expected && writer.store().sequence().unwrap() == sequence, "after {sequence}");
+    }
+    assert!(writer.store().view().get::<u64>(&[keys::BATCHES]).unwrap() > Some(10));
+}
+
+#[test]
+fn a_commit_that_a_power_cut_tore_is_dropped_whole_and_the_next_takes_its_place() {
+    let (_root, mut writer) = fresh();
+    commit(&mut writer, [put(task(1, "a", ""))]);
+    let (folder, kept) = (writer.store().folder().to_owned(), contents(&writer));
+    let [before, witness] = ["journal", "witness"].map(|file| fs::read(folder.join(file)).unwrap());
+    commit(&mut writer, [put(task(2, &"b".repeat(2_000), "")), Change::RemoveTask(Id(1))]);
+
+    let mut torn = fs::read(folder.join("journal")).unwrap();
+    torn[1024..1536].copy_from_slice(&before[1024..1536]);
+    fs::write(folder.join("journal"), torn).unwrap();
+    assert!(matches!(open(&folder), Err(Error::Damaged(_))), "it had been acknowledged");
+    fs::write(folder.join("witness"), witness).unwrap();
+    let mut writer = open(&folder).unwrap();
+    assert_eq!(contents(&writer), kept);
+    commit(&mut writer, [put(task(3, "c", ""))]);
+    assert_eq!(contents(&open(writer.store().folder()).unwrap()), contents(&writer));
 }
 
 #[test]

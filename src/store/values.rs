@@ -69,9 +69,9 @@ impl Value {
 }
 
 /// The records in a range of keys, with their parts joined.
-pub fn scan(mut pairs: sled::Iter) -> impl Iterator<Item = Result<(IVec, Value)>> {
+pub fn scan(mut pairs: impl Iterator<Item = Result<(IVec, IVec)>>) -> impl Iterator<Item = Result<(IVec, Value)>> {
     std::iter::from_fn(move || {
-        let record = pairs.next()?.map_err(Error::from).and_then(|(key, first)| {
+        let record = pairs.next()?.and_then(|(key, first)| {
             let next = |part: &[u8]| Ok(pairs.next().transpose()?.filter(|(key, _)| key == part).map(|pair| pair.1));
             Value::join(&key, first, next).map(|value| (key, value))
         });

@@ -2,22 +2,30 @@
 
 use std::{
     fs::File,
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
 };
 
 use super::{
     Commit, Entry, Lock, Result, Shared, Store,
     commit::Resolver,
     folder::{self, Witness},
+    journal::Journal,
     keys,
     room::Reserve,
     values,
+    view::Writes,
 };
+use crate::model::Raw;
 
-/// After any error it must be dropped, and the store opened again: sled still shows a batch that it failed to write.
+/// A sweep frees several hundred of what sled has discarded, and a write discards a few.
+const WRITES_PER_SWEEP: usize = 16;
+
+/// After any error it must be dropped, and the store opened again: it may show a commit that it failed to write.
 pub struct Writer {
     store: Store,
+    /// sled's own file.
     log: File,
+    journal: Journal,
     witness: Witness,
     reserve: Reserve,
     sequence: u64,
@@ -29,10 +37,12 @@ impl Writer {
         folder::check_format(&folder)?;
         let reserve = Reserve::open(&folder)?;
         let (db, log) = folder::open(&folder)?;
-        let store = Store(Arc::new(Shared { db, folder, applying: RwLock::default(), _lock: lock }));
+        let store = Store(Arc::new(Shared { db, folder, recent: RwLock::default(), _lock: lock }));
+        let (journal, recent) = Journal::open(store.folder(), store.view().get(&[keys::BATCHES])?.unwrap_or(0))?;
+        *recent_of(&store) = recent;
         let sequence = store.sequence()?;
         let witness = Witness::open(store.folder(), sequence)?;
-        Ok(Self { store, log, witness, reserve, sequence })
+        Ok(Self { store, log, journal, witness, reserve, sequence })
     }
 
     pub fn store(&self) -> &Store {
@@ -46,31 +56,46 @@ impl Writer {
 
     /// The next commit. It must be applied before another is resolved.
     pub fn resolve(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Commit> {
-        let mut resolver = Resolver::new(&self.store.0.db);
+        let mut resolver = Resolver::new(self.store.view());
         entries.into_iter().try_for_each(|entry| resolver.add(entry))?;
         resolver.finish(self.sequence + 1)
     }
 
     /// Returns once the commit would survive a power cut.
-    pub fn apply(&mut self, commit: Commit) -> Result<()> {
-        let Shared { db, folder, applying, .. } = &*self.store.0;
-        self.reserve.adjust(folder)?;
+    pub fn apply(&mut self, Commit { sequence, mut writes }: Commit) -> Result<()> {
+        values::split(vec![keys::SEQUENCE], &sequence, |key, value| drop(writes.insert(Raw(key), Some(Raw(value)))));
+        self.reserve.adjust(self.store.folder())?;
+        let is_durable = self.journal.append(&writes)?;
+        recent_of(&self.store).extend(writes);
+        if !is_durable {
+            self.hand_over()?;
+        }
+        self.sequence = sequence;
+        Ok(self.witness.record(sequence)?)
+    }
+
+    /// Gives sled all the recent writes, as one batch. Readers find them among the recent ones until it is done.
+    fn hand_over(&mut self) -> Result<()> {
         let mut batch = sled::Batch::default();
-        for (key, value) in commit.writes {
+        for (Raw(key), value) in self.store.view().recent.iter() {
             match value {
-                Some(value) => batch.insert(key.0, value.0),
-                None => batch.remove(key.0),
+                Some(Raw(value)) => batch.insert(&key[..], &value[..]),
+                None => batch.remove(&key[..]),
             }
         }
-        values::split(vec![keys::SEQUENCE], &commit.sequence, |key, value| batch.insert(key, value));
-        {
-            let _readers_wait = applying.write().unwrap_or_else(PoisonError::into_inner);
-            db.apply_batch(batch)?;
-        }
+        values::split(vec![keys::BATCHES], &self.journal.restart(), |key, value| batch.insert(key, value));
+        let db = &self.store.0.db;
+        db.apply_batch(batch)?;
         db.flush()?;
         // sled's flush ends in sync_file_range, which leaves the data in the disk's cache.
         self.log.sync_data()?;
-        self.sequence = commit.sequence;
-        Ok(self.witness.record(commit.sequence)?)
+        let handed = std::mem::take(&mut *recent_of(&self.store));
+        // Each write leaves a copy of its page, and sled frees those only a few to a call, however large a batch is.
+        (0..=handed.len() / WRITES_PER_SWEEP).for_each(|_| crossbeam_epoch::pin().flush());
+        Ok(())
     }
+}
+
+fn recent_of(store: &Store) -> RwLockWriteGuard<'_, Writes> {
+    store.0.recent.write().unwrap_or_else(PoisonError::into_inner)
 }

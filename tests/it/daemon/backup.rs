@@ -100,7 +100,7 @@ fn fixture(format: u32) -> std::path::PathBuf {
 
 fn copy_store(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    for file in ["conf", "db", "format", "witness"] {
+    for file in ["conf", "db", "format", "journal", "witness"] {
         fs::copy(from.join(file), to.join(file)).unwrap();
     }
 }
@@ -133,6 +133,9 @@ fn write_the_fixture_of_this_format() {
     let (mut daemon, fixture) = (Daemon::start(""), fixture(duly::store::FORMAT));
     assert!(!fixture.exists(), "a fixture is never replaced");
     populate(&daemon);
+    // Too large for the journal, so it takes all the above to sled. Its removal is then in the journal alone.
+    let large = daemon.add(json!({ "command": "true", "stdin": "x".repeat(140_000) }));
+    daemon.post(&format!("/v1/tasks/{large}/remove"), json!({})).ok::<Value>();
     let documents = [("export.jsonl", daemon.get("/v1/export")), ("events.jsonl", daemon.get("/v1/events"))];
     daemon.end(nix::sys::signal::Signal::SIGTERM);
     copy_store(&daemon.state.join("store"), &fixture);

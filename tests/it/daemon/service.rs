@@ -55,23 +55,26 @@ fn the_state_is_private_and_may_be_deep_and_the_first_folder_may_go() {
 #[test]
 fn a_damaged_or_newer_store_is_refused_with_advice() {
     let mut daemon = Daemon::start("");
-    daemon.add(json!({ "command": "true", "at": "1h" }));
+    // One for sled, and one that stays in the journal.
+    for size in [200_000, 0] {
+        daemon.add(json!({ "command": "true", "at": "1h", "stdin": "x".repeat(size) }));
+    }
     daemon.post("/v1/stop", json!({})).ok::<Value>();
     assert!(daemon.exit().success());
     let store = daemon.state.join("store");
-    let intact = fs::read(store.join("db")).unwrap();
 
     fs::write(store.join("format"), "2\n").unwrap();
     assert!(daemon.fail_to_start().contains("Run the newer duly"));
     fs::write(store.join("format"), "1\n").unwrap();
     let damages: [fn(fs::File) -> _; 2] = [|file| file.set_len(0), |file| file.write_all_at(&[7; 300], 0)];
-    for damage in damages {
-        fs::write(store.join("db"), &intact).unwrap();
-        damage(fs::File::options().write(true).open(store.join("db")).unwrap()).unwrap();
+    for (file, damage) in ["journal", "db"].into_iter().flat_map(|file| damages.map(|damage| (file, damage))) {
+        let intact = fs::read(store.join(file)).unwrap();
+        damage(fs::File::options().write(true).open(store.join(file)).unwrap()).unwrap();
         for _again in 0..2 {
             let complaint = daemon.fail_to_start();
             assert!(complaint.contains("is damaged") && complaint.contains("backup"), "{complaint}");
         }
+        fs::write(store.join(file), intact).unwrap();
     }
 }
 
