@@ -1,30 +1,23 @@
-//! The connections to a node's runner, and starting one where nothing else does.
+//! The connections to a node's runner.
 
 use std::{
-    io::{self, IoSlice},
-    os::{
-        fd::{AsRawFd, BorrowedFd},
-        unix::process::CommandExt,
-    },
+    io::{self, IoSlice, Write},
+    os::fd::{AsRawFd, BorrowedFd},
     path::PathBuf,
-    process::{Child, Command, Stdio},
     sync::Arc,
     time::Duration,
 };
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::BoxFuture;
-use nix::sys::{
-    resource::{Resource, rlim_t, setrlimit},
-    socket::{ControlMessage, MsgFlags, sendmsg},
-};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
-    net::{UnixStream, unix::ReadHalf},
+    net::{UnixStream, unix::pipe},
     sync::mpsc,
 };
 
-use super::{mailbox::Mailbox, service};
+use super::{mailbox::Mailbox, own_runner::OwnRunner};
 use crate::{
     model::{Id, Node},
     protocol::{
@@ -93,52 +86,6 @@ impl Link {
     }
 }
 
-/// A runner of the daemon's own.
-pub struct OwnRunner {
-    program: PathBuf,
-    state: PathBuf,
-    /// The limits on descriptors before the daemon raised its own: tasks inherit them.
-    descriptors: (rlim_t, rlim_t),
-    child: Option<Child>,
-    /// The systemd to ask for a scope, until that has failed.
-    manager: Option<&'static str>,
-}
-
-impl OwnRunner {
-    pub fn new(state: PathBuf, descriptors: (rlim_t, rlim_t)) -> io::Result<Self> {
-        Ok(Self { program: std::env::current_exe()?, state, descriptors, child: None, manager: service::manager() })
-    }
-
-    pub fn ensure_started(&mut self) -> io::Result<()> {
-        if let Some(child) = &mut self.child {
-            let Some(status) = child.try_wait()? else { return Ok(()) };
-            log::warn!("the runner ended ({status}); starting another");
-            self.child = None;
-            self.manager.take_if(|_| status.code() == Some(1));
-        }
-        let mut command = self.manager.map_or_else(|| Command::new(&self.program), |manager| self.in_scope(manager));
-        command.arg("runner").arg("--state").arg(&self.state).arg("--on-demand");
-        command.args(self.manager.map(|_| "--delegated"));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).env_remove("NOTIFY_SOCKET").env_remove("DULY_SOCKET");
-        let (soft, hard) = self.descriptors;
-        // SAFETY: both are plain system calls, which may be made between fork and exec.
-        unsafe {
-            command.pre_exec(move || Ok(nix::unistd::setsid().and(setrlimit(Resource::RLIMIT_NOFILE, soft, hard))?))
-        };
-        self.child = Some(command.spawn().inspect_err(|_| self.manager = None)?);
-        Ok(())
-    }
-
-    /// In a scope the runner has cgroups to give out, and outlives a restart of the daemon's service. At a shutdown
-    /// the daemon must stop first, or it would start another runner and lose more tasks to it.
-    fn in_scope(&self, manager: &str) -> Command {
-        let mut command = Command::new("systemd-run");
-        command.args([manager, "--scope", "--quiet", "--collect", "--description=duly runner and running tasks"]);
-        command.args(["--property=Delegate=yes", "--property=Before=duly.service"]).arg(&self.program);
-        command
-    }
-}
-
 /// Keeps the loop connected to the runner of `node`, for as long as the daemon lives.
 pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<OwnRunner>, mailbox: Mailbox) {
     const PATIENCE: Duration = Duration::from_secs(1);
@@ -146,7 +93,10 @@ pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<
     loop {
         let mut greeted = false;
         let error = match address.open(&Purpose::Control { version: runner::VERSION, epoch }).await {
-            Ok(stream) => converse(&node, stream, &mailbox, &mut greeted).await,
+            Ok(stream) => match converse(&node, stream, &mailbox, &mut greeted).await {
+                Ok(()) => io::Error::other("it closed the connection"),
+                Err(error) => error,
+            },
             Err(error) => own.as_mut().and_then(|own| own.ensure_started().err()).unwrap_or(error),
         };
         if greeted {
@@ -165,9 +115,11 @@ pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<
     }
 }
 
-/// Returns what ended the connection.
-async fn converse(node: &Node, mut stream: UnixStream, mailbox: &Mailbox, greeted: &mut bool) -> io::Error {
-    let (reading, mut writing) = stream.split();
+/// tokio watches a socket for room too, so each message that the runner takes would wake the loop. It watches the two
+/// ends of a pipe apart.
+async fn converse(node: &Node, stream: UnixStream, mailbox: &Mailbox, greeted: &mut bool) -> io::Result<()> {
+    let mut stream = stream.into_std()?;
+    let reading = pipe::Receiver::from_owned_fd_unchecked(stream.try_clone()?.into())?;
     let (sender, mut requests) = mpsc::unbounded_channel();
     let receive = receive(reading, |report| {
         *greeted = true;
@@ -181,15 +133,16 @@ async fn converse(node: &Node, mut stream: UnixStream, mailbox: &Mailbox, greete
             while let Some(next) = (bytes.len() < 1 << 16).then(|| requests.try_recv().ok()).flatten() {
                 runner::encode(&next, &mut bytes);
             }
-            writing.write_all(&bytes).await?;
+            if let rest @ [_, ..] = &bytes[stream.write(&bytes).unwrap_or(0)..] {
+                pipe::Sender::from_owned_fd_unchecked(stream.try_clone()?.into())?.write_all(rest).await?;
+            }
         }
         Ok(())
     };
-    let ended = tokio::select! { biased; ended = receive => ended, ended = send => ended };
-    ended.err().unwrap_or_else(|| io::Error::other("it closed the connection"))
+    tokio::select! { biased; ended = receive => ended, ended = send => ended }
 }
 
-async fn receive(mut stream: ReadHalf<'_>, mut deliver: impl FnMut(Report)) -> io::Result<()> {
+async fn receive(mut stream: pipe::Receiver, mut deliver: impl FnMut(Report)) -> io::Result<()> {
     let mut buffer = BytesMut::new();
     loop {
         while let Some((report, length)) = runner::decode(&buffer).map_err(io::Error::other)? {

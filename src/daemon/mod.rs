@@ -19,6 +19,7 @@ mod metrics;
 mod notifier;
 mod options;
 mod outbox;
+mod own_runner;
 mod process;
 mod runners;
 mod service;

@@ -10,12 +10,7 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
 };
 
-use super::{
-    Options,
-    http::Scrapes,
-    link::{Address, OwnRunner},
-    service,
-};
+use super::{Options, http::Scrapes, link::Address, own_runner::OwnRunner, service};
 use crate::{model::Settings, protocol::paths};
 
 pub struct Process {

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The most attempts recorded ahead on a node, and so the most that a power cut reports lost without having run.
-const CLEARED: usize = 32;
+const CLEARED: usize = 16;
 /// With no commit for this long, tasks no longer take only milliseconds, and the clearance is withdrawn.
 const LAPSE: Span = Span(100_000);
 

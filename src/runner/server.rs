@@ -159,9 +159,7 @@ impl Server {
             }
             Source::Stdout | Source::Stderr => {
                 let tag = if source == Source::Stdout { Tag::Stdout } else { Tag::Stderr };
-                if !ready.contains(Ready::EPOLLIN) {
-                    self.supervisor.close(key as usize, tag);
-                } else if let Some(attempt) = self.supervisor.read(key as usize, tag, self.scratch) {
+                if let Some(attempt) = self.supervisor.read(key as usize, tag, self.scratch) {
                     self.readers.pump_all(attempt, &self.unfinished, self.scratch);
                 }
             }

@@ -31,7 +31,8 @@ use self::{
 };
 use super::{
     http::{self, Scrapes},
-    link::{Address, OwnRunner},
+    link::Address,
+    own_runner::OwnRunner,
     process::Process,
     service,
 };

@@ -8,7 +8,10 @@ use std::{
 use bytes::{Buf, BytesMut};
 use nix::{
     fcntl::{FcntlArg, OFlag, fcntl},
-    sys::socket::{getsockopt, sockopt::PeerCredentials},
+    sys::socket::{
+        getsockopt, setsockopt,
+        sockopt::{PeerCredentials, SndBuf},
+    },
 };
 
 use crate::{
@@ -32,6 +35,8 @@ pub struct Client {
 impl Client {
     pub fn new(poller: &Poller, socket: OwnedFd, task: Id) -> io::Result<Self> {
         let user = getsockopt(&socket, PeerCredentials)?.uid();
+        // So that the task is not held up each time that the client is off the CPU.
+        setsockopt(&socket, SndBuf, &MAX_PAYLOAD)?;
         let mut link = Link::new(poller, socket.into(), Source::Client, task.0)?;
         link.socket.want(Ready::EPOLLRDHUP);
         Ok(Self { user, link, stdin: None, feed: None, unfed: BytesMut::new() })

@@ -4,6 +4,7 @@ mod account;
 mod cgroup;
 mod command;
 mod ledger;
+mod marker;
 pub mod procfs;
 mod spawn;
 mod tree;
@@ -30,7 +31,8 @@ pub use self::{
     account::{Account, Accounts},
     cgroup::{Cgroup, Subtree},
     command::{Command, explain},
-    ledger::{Ledger, Marker},
+    ledger::Ledger,
+    marker::Marker,
     spawn::{Failure, Step},
     tree::Tree,
 };
@@ -74,9 +76,9 @@ impl Descriptors {
     /// Left free for reading /proc and for saving results.
     const SPARE: u64 = 6;
 
-    /// An attempt holds three, and attempts may have half.
+    /// An attempt holds five, and attempts may have half.
     pub fn slots(self) -> u32 {
-        (self.limit.saturating_sub(Self::OWN + Self::SPARE) / 6).clamp(1, 10_000) as u32
+        (self.limit.saturating_sub(Self::OWN + Self::SPARE) / 10).clamp(1, 10_000) as u32
     }
 
     /// So that one user's queue of `duly run`s leaves room for the others'.

@@ -1,6 +1,6 @@
 //! The two pipes that an attempt prints to.
 
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
@@ -25,36 +25,35 @@ pub enum Destination {
 }
 
 pub struct Capture {
-    pipes: [Option<Pipe>; 2],
+    pipes: [Pipe; 2],
+    /// While these are open the pipes cannot hang up, which would wake the runner just before each exit does.
+    pub writers: [PipeWriter; 2],
     destination: Destination,
 }
 
 impl Capture {
-    pub fn new(poller: &Poller, slot: usize, pipes: [PipeReader; 2], destination: Destination) -> io::Result<Self> {
-        pipes.iter().try_for_each(|pipe| fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop))?;
-        let [out, err] = pipes;
-        let pipes = [(out, Source::Stdout), (err, Source::Stderr)];
-        let mut capture =
-            Self { pipes: pipes.map(|(pipe, source)| Some(poller.watch(pipe, source, slot as u64))), destination };
+    pub fn new(poller: &Poller, slot: usize, destination: Destination) -> io::Result<Self> {
+        let open = |source| {
+            let (pipe, writer) = io::pipe()?;
+            fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            io::Result::Ok((poller.watch(pipe, source, slot as u64), writer))
+        };
+        let ((out, stdout), (err, stderr)) = (open(Source::Stdout)?, open(Source::Stderr)?);
+        let mut capture = Self { pipes: [out, err], writers: [stdout, stderr], destination };
         capture.listen(true);
         Ok(capture)
     }
 
     /// While nobody listens, the pipes fill and the task's writes block.
     pub fn listen(&mut self, listening: bool) {
-        self.pipes.iter_mut().flatten().for_each(|pipe| pipe.want_if(Ready::EPOLLIN, listening));
+        self.pipes.iter_mut().for_each(|pipe| pipe.want_if(Ready::EPOLLIN, listening));
     }
 
     /// Stores what is in the pipe, and returns it.
     pub fn read<'a>(&mut self, tag: Tag, scratch: &'a mut [u8]) -> Option<&'a [u8]> {
-        let mut pipe: &PipeReader = self.pipe(tag).as_ref()?;
-        let bytes = match pipe.read(scratch).ok()? {
-            0 => {
-                self.close(tag);
-                return None;
-            }
-            length => &scratch[..length],
-        };
+        let mut pipe: &PipeReader = &self.pipes[usize::from(tag == Tag::Stderr)];
+        let length = pipe.read(scratch).ok()?;
+        let bytes = &scratch[..length];
         if bytes.len() == PIPE.0 && fcntl(pipe, FcntlArg::F_GETPIPE_SZ) == Ok(PIPE.0 as _) {
             _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(PIPE.1 as _));
         }
@@ -68,16 +67,8 @@ impl Capture {
         Some(bytes)
     }
 
-    pub fn close(&mut self, tag: Tag) {
-        *self.pipe(tag) = None;
-    }
-
-    fn pipe(&mut self, tag: Tag) -> &mut Option<Pipe> {
-        &mut self.pipes[usize::from(tag == Tag::Stderr)]
-    }
-
-    /// With the pipes that something may still write to.
-    pub fn into_parts(self) -> (Destination, impl Iterator<Item = Pipe>) {
-        (self.destination, self.pipes.into_iter().flatten())
+    /// With the pipes, which leftovers may still write to.
+    pub fn into_parts(self) -> (Destination, [Pipe; 2]) {
+        (self.destination, self.pipes)
     }
 }

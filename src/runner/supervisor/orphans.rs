@@ -94,7 +94,7 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn take(&mut self, tree: Tree, pipes: impl Iterator<Item = Pipe>) {
+    pub fn take(&mut self, tree: Tree, pipes: [Pipe; 2]) {
         if tree.roots.is_empty() {
             return;
         }

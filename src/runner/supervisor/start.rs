@@ -78,21 +78,21 @@ impl Launcher {
             }
             (None, None) => self.nothing.as_fd(),
         };
-        let ((out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?);
-        [stdout.as_fd(), stderr.as_fd()].into_iter().try_for_each(give)?;
         let placeholder = OwnedFd::from(self.nothing.try_clone()?);
-        self.descriptors.check_attempt(placeholder.as_raw_fd())?;
         let destination = if is_notification(launch.attempt) {
             Destination::Tail(Vec::new())
         } else {
             Destination::Log(Writer::new(&self.logs, launch.attempt, launch.log_limit, placeholder))
         };
-        let capture = Capture::new(&self.poller, slot, [out, err], destination)?;
+        let capture = Capture::new(&self.poller, slot, destination)?;
+        let [stdout, stderr] = capture.writers.each_ref().map(AsFd::as_fd);
+        self.descriptors.check_attempt(stderr.as_raw_fd())?;
+        [stdout, stderr].into_iter().try_for_each(give)?;
 
         let subtree = self.subtree.as_ref();
         let cgroup = subtree.map(|subtree| subtree.create(marker, launch.cpus, launch.memory_limit)).transpose()?;
         let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
-        let (stdio, folder) = ([stdin, stdout.as_fd(), stderr.as_fd()], folder.as_ref().map(File::as_fd));
+        let (stdio, folder) = ([stdin, stdout, stderr], folder.as_ref().map(File::as_fd));
         let first = command.spawn(stdio, account, self.descriptors, folder, self.ledger.entry(slot))?;
         Ok((Tree::new(first, cgroup), capture))
     }

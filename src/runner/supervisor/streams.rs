@@ -25,13 +25,6 @@ impl Supervisor {
         Some(id)
     }
 
-    /// A pipe has hung up with nothing in it.
-    pub fn close(&mut self, slot: usize, tag: Tag) {
-        if let Some(running) = self.running.get_mut(&slot) {
-            running.capture.close(tag);
-        }
-    }
-
     pub fn discard(&mut self, key: u64, scratch: &mut [u8]) {
         self.kept.discard(key, scratch);
     }
