@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::response::Response;
 use roaring::RoaringTreemap;
 
 use super::{
@@ -9,7 +10,10 @@ use super::{
     submit, tasks, views,
 };
 use crate::{
-    daemon::core::{Core, Pending},
+    daemon::{
+        core::{Core, Pending},
+        service,
+    },
     model::{Code, Id, Now, Refusal, Selection, Submission, TaskSpec, Verb},
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
@@ -23,7 +27,7 @@ pub async fn order(mut call: Call, verb: Verb) -> Answer {
             // Given ids, the scheduler would take unfinished work to have been named for removal.
             select.fill_states(verb);
             match Vec::from_iter(found(&call, select.clone(), search).await?.iter().map(Id)) {
-                ids if ids.is_empty() => Ok(json(&Altered { tasks: 0 })),
+                ids if ids.is_empty() => Ok(altered(0)),
                 ids => give(&call, verb, Selection { ids, ..select }).await,
             }
         }
@@ -42,7 +46,7 @@ async fn give(call: &Call, verb: Verb, selection: Selection) -> Answer {
             scheduler.order(ticket, &caller, verb, &selection, now)
         });
     });
-    Ok(json(&Altered { tasks: applied.await? }))
+    Ok(altered(applied.await?))
 }
 
 /// The tasks that are meant, all of which the caller may change.
@@ -81,7 +85,9 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
     while ids.peek().is_some() {
         submit::require_room(&call.app, 0)?;
         let (chunk, set, named) = (Vec::from_iter(ids.by_ref().take(views::CHUNK)), set.clone(), named.clone());
-        let edits = call.work(move |store| prepare(store, &chunk, &set)).await?;
+        // Not `call.work`: others would wait with this for one of its user's threads.
+        let _turn = call.app.editing.lock().await;
+        let edits = call.app.work(move |store| prepare(store, &chunk, &set)).await?;
         let applied = call.ask(move |core, _| {
             for (id, submitted, fields) in edits {
                 match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, core.now)) {
@@ -98,7 +104,14 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
         });
         edited = applied.await?;
     }
-    Ok(json(&Altered { tasks: edited }))
+    Ok(altered(edited))
+}
+
+fn altered(tasks: u64) -> Response {
+    if tasks > submit::FEW as u64 {
+        tokio::task::spawn_blocking(service::return_memory);
+    }
+    json(&Altered { tasks })
 }
 
 type Edit = (Id, Now, Result<Submission, Refusal>);

@@ -152,14 +152,13 @@ impl Call {
         self.app.mailbox.ask(move |core| question(core, &peer.caller)).await
     }
 
-    /// Runs on another thread what could hold up the loop: long work, and reads, which wait for the writer.
+    /// As `App::work`, on one of the user's few threads.
     pub async fn work<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (turn, store) = (self.peer.threads.clone().acquire_owned().await, self.app.store.clone());
-        let done = tokio::task::spawn_blocking(move || (work(&store), turn).0).await;
-        done.unwrap_or_else(|error| Err(Refusal::new(Code::Internal, error.to_string())))
+        let turn = self.peer.threads.clone().acquire_owned().await;
+        self.app.work(move |store| (work(store), turn).0).await
     }
 
     /// For an answer that may be large: it is rendered on another thread, and counts as held until it has been read.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A job with more tasks than this is neither listed nor taken apart on the loop's thread.
-const FEW: usize = 4096;
+pub const FEW: usize = 4096;
 
 pub async fn task(mut call: Call) -> Answer {
     let (SubmitQuery { replace }, app, caller) = (call.query()?, call.app.clone(), call.caller().clone());
@@ -46,7 +46,10 @@ pub async fn task(mut call: Call) -> Answer {
         });
         (accepted, view)
     };
-    match accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await? {
+    let turn = if replace { Some(call.app.editing.lock().await) } else { None };
+    let answer = accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await?;
+    drop(turn);
+    match answer {
         (_, Some(view)) => Ok(created_if(true, json(&view))),
         (Accepted { id, .. }, None) => match views::tasks(&call, &[id], views::Detail::Listed).await?.0.pop() {
             Some(view) => call.large_json(view).await,

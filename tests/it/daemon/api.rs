@@ -92,6 +92,20 @@ fn orders_and_edits_take_an_id_a_job_or_a_search() {
 }
 
 #[test]
+fn edits_at_the_same_time_do_not_undo_each_other() {
+    let daemon = Daemon::start("");
+    let id = daemon.add(json!({ "command": "true", "at": "1h" }));
+    let (api, path) = (&*daemon, &format!("/v1/tasks/{id}/edit"));
+    std::thread::scope(|scope| {
+        for number in 0..32 {
+            scope.spawn(move || api.post(path, json!({ "env": { format!("V{number}"): "set" } })).ok::<Altered>());
+        }
+    });
+    let task: Value = daemon.get(&format!("/v1/tasks/{id}?env=true")).ok();
+    assert_eq!(task["spec"]["env"].as_object().unwrap().len(), 32);
+}
+
+#[test]
 fn a_task_can_be_edited_after_its_dependency_was_removed() {
     let daemon = Daemon::start("");
     let first = daemon.sh("true");
