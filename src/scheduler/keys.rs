@@ -1,53 +1,97 @@
 //! Idempotency keys: each is good while its task is kept, and for a day at least.
 
-use std::collections::BTreeSet;
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+};
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 use super::{CHUNK, lifecycle::Lifecycle, tasks::Tasks};
 use crate::model::{Change, Digest, Id, Key, Now, Span, Time};
 
 const SHORTEST_LIFE: Span = Span::DAY;
 
+/// There may be millions, so they have no timers: a sweep through them all drops those that are no longer good.
 #[derive(Default)]
 pub struct Keys {
-    keys: FxHashMap<Digest, Key>,
-    /// When to look at each next.
-    checks: BTreeSet<(Time, Digest)>,
+    keys: IndexSet<ByDigest, FxBuildHasher>,
+    /// When a key is next worth a look.
+    due: Option<Time>,
+    /// How many the sweep that is under way has yet to reach. It goes from the last to the first.
+    unswept: usize,
 }
 
 impl Keys {
     pub fn insert(&mut self, key: Key) {
-        if self.keys.insert(key.digest, key).is_none() {
-            self.checks.insert((key.created + SHORTEST_LIFE, key.digest));
-        }
+        self.look_again(key.created + SHORTEST_LIFE);
+        self.keys.replace(ByDigest(key));
     }
 
     pub fn get(&self, digest: Digest, tasks: &Tasks, now: Now) -> Option<Key> {
-        let is_kept = |id| tasks.get(id).is_some() || tasks.jobs.contains_key(&id);
-        self.keys.get(&digest).copied().filter(|key| is_kept(key.id) || now.steady < key.created + SHORTEST_LIFE)
+        self.keys.get(&digest).map(|ByDigest(key)| *key).filter(|key| good_until(key, tasks, now).is_some())
     }
 
     /// Drops the keys of jobs that were never published.
     pub fn revoke(&mut self, jobs: &[Id], life: &mut Lifecycle) {
-        let revoked: BTreeSet<_> = self.keys.extract_if(|_, key| jobs.contains(&key.id)).map(|(key, _)| key).collect();
-        life.out.changes.extend(revoked.into_iter().map(Change::RemoveKey));
+        let revoked = self.keys.extract_if(.., |ByDigest(key)| jobs.contains(&key.id));
+        life.out.changes.extend(revoked.map(|ByDigest(key)| Change::RemoveKey(key.digest)));
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        // A little late, so that keys expire in batches.
-        self.checks.first().map(|(time, _)| *time + Span::MINUTE)
+        // Late, so that sweeps are few.
+        if self.unswept > 0 { Some(Time::MIN) } else { self.due.map(|due| due + Span::HOUR) }
     }
 
     pub fn expire(&mut self, life: &mut Lifecycle, now: Now) {
-        for _ in 0..CHUNK {
-            let Some(&(_, digest)) = self.checks.first().filter(|(time, _)| *time <= now.steady) else { break };
-            self.checks.pop_first();
-            if self.get(digest, &life.tasks, now).is_some() {
-                self.checks.insert((now.steady + SHORTEST_LIFE, digest));
-            } else if self.keys.remove(&digest).is_some() {
-                life.out.change(Change::RemoveKey(digest));
+        if self.unswept == 0 && self.next_due().is_some_and(|due| due <= now.steady) {
+            (self.unswept, self.due) = (self.keys.len(), None);
+        }
+        for _ in 0..self.unswept.min(CHUNK) {
+            self.unswept -= 1;
+            let ByDigest(key) = self.keys[self.unswept];
+            match good_until(&key, &life.tasks, now) {
+                Some(time) => self.look_again(time),
+                None => {
+                    self.keys.swap_remove_index(self.unswept);
+                    life.out.change(Change::RemoveKey(key.digest));
+                }
             }
         }
+    }
+
+    fn look_again(&mut self, time: Time) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+}
+
+/// When to look at it again, if it is still good.
+fn good_until(key: &Key, tasks: &Tasks, now: Now) -> Option<Time> {
+    let is_kept = tasks.get(key.id).is_some() || tasks.jobs.contains_key(&key.id);
+    let young = Some(key.created + SHORTEST_LIFE).filter(|end| now.steady < *end);
+    young.or(is_kept.then(|| now.steady + SHORTEST_LIFE))
+}
+
+#[derive(Clone, Copy)]
+struct ByDigest(Key);
+
+impl Borrow<Digest> for ByDigest {
+    fn borrow(&self) -> &Digest {
+        &self.0.digest
+    }
+}
+
+impl PartialEq for ByDigest {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.digest == other.0.digest
+    }
+}
+
+impl Eq for ByDigest {}
+
+impl Hash for ByDigest {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.digest.hash(hasher);
     }
 }

@@ -10,7 +10,7 @@ pub struct Disk {
     schedules: BTreeMap<(Owner, String), (Arc<JobSpec>, Firings)>,
     orders: BTreeMap<u64, (Order, Option<Id>)>,
     /// The records that stand alone, each under a name of its own.
-    others: BTreeMap<String, Record>,
+    pub others: BTreeMap<String, Record>,
 }
 
 impl Disk {

@@ -94,6 +94,18 @@ fn a_key_stands_for_one_submission() {
 }
 
 #[test]
+fn keys_leave_the_store_a_day_after_they_came_unless_their_tasks_are_kept() {
+    let mut world = World::new("");
+    let mut offer = |key: usize| world.offer(submission(&alice().owner, json!({"key": key.to_string(), "at": "9d"})));
+    let ids = Vec::from_iter((0..2_500).map(|key| offer(key).unwrap().id));
+    ids.iter().skip(1).step_by(2).for_each(|id| _ = world.order(Verb::Remove, id.0));
+    for (hours, kept) in [("23h", 2_500), ("3h", 1_250), ("48h", 1_250)] {
+        world.wait(span(hours));
+        assert_eq!(world.disk.others.keys().filter(|name| name.starts_with("key")).count(), kept);
+    }
+}
+
+#[test]
 fn what_cannot_fit_is_refused_or_held() {
     let mut world = World::new("cpus = 4\nmax_tasks = 2");
     let refusal = |world: &mut World, task| world.offer(submission(&alice().owner, task)).unwrap_err().code;
