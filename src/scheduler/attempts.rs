@@ -211,7 +211,7 @@ fn adopt(attempt: &Attempt, life: &mut Lifecycle, now: Now) {
     let id = attempt.id.task;
     let (started, paused) =
         (now.steady_of(attempt.started_at).min(now.steady), life.progress(id).state == State::Paused);
-    life.policy.adopt(life.candidate(id), attempt.placement.clone(), started, paused, now);
+    life.policy.adopt(life.candidate(id), attempt.placement.clone(), started, paused);
 }
 
 /// Moves a task on from an attempt that has ended, and tells its owner if need be.

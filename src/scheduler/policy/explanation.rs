@@ -5,16 +5,31 @@ use std::cmp::Reverse;
 use super::{
     Policy,
     admission::Round,
-    order::Rank,
+    forecast,
+    order::{Lane, Rank},
     room::{Shortage, units},
     task::Started,
     turns::Turn,
     verdict::{Case, Obstacle},
 };
-use crate::model::{Cause, Id, NAMED_TASKS, Time};
+use crate::model::{Cause, Id, NAMED_TASKS, Now, Reason, Time};
+
+pub fn of(policy: &Policy, id: Id, forecast: bool, now: Now) -> Option<Reason> {
+    if let Some(task) = policy.running.get(id) {
+        return of_paused(policy, task).map(Reason::from);
+    }
+    let cause = of_queued(policy, id, now.steady)?;
+    let task = &policy.queues[id];
+    let shape = &policy.queues[task.group].shape;
+    let promotes = (shape.lane == Lane::Deferrable).then(|| policy.promotion(shape.place(id, task).deadline));
+    let foreseeable = forecast && !matches!(cause, Cause::Drained | Cause::NoRunner | Cause::Measuring);
+    let start = foreseeable.then(|| forecast::start_of(policy, id, now)).flatten();
+    let wall = |time: Time| now.wall_of(time.max(now.steady));
+    Some(Reason { cause, expected_start: start.map(wall), promotes_at: promotes.map(wall) })
+}
 
 /// Why a queued task has not started: a round is run as far as that task, and grants nothing.
-pub fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
+fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
     let task = policy.queues.get(id)?;
     let shape = &policy.queues[task.group].shape;
     let (rank, head) = (Rank::of(shape, task.group, shape.place(id, task)), policy.queues.head(task.group)?.id());
@@ -84,7 +99,7 @@ fn of_shortage(policy: &Policy, id: Id, node: usize, shortage: Shortage, now: Ti
     }
 }
 
-pub fn of_paused(policy: &Policy, task: &Started) -> Option<Cause> {
+fn of_paused(policy: &Policy, task: &Started) -> Option<Cause> {
     let pause = task.pause.as_ref()?;
     let took = |(id, other): &(Id, &Started)| other.urgent && (pause.by == Some(*id) || other.started >= pause.since);
     Some(Cause::Paused { by: policy.running.on(task.node).filter(took).map(|(id, _)| id).take(NAMED_TASKS).collect() })

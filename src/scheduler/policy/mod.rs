@@ -34,7 +34,7 @@ use self::{
     forecast::InOrder,
     learning::{Expectation, Lessons},
     nodes::Machine,
-    order::{Constraints, GroupId, Lane, Shape},
+    order::{GroupId, Lane, Shape},
     pass::Pass,
     pausing::Pausing,
     peak::Calendar,
@@ -47,7 +47,7 @@ use self::{
 pub use self::{messages::*, peak::FRESH};
 use crate::model::{
     Capacity, Cause, Change, Cpus, Digest, Drained, End, Id, Kind, Lesson, Load, Node, Now, Owner, Placement, Queue,
-    Reason, Settings, Size, Span, Terms, Time, Usage,
+    Reason, Settings, Span, Terms, Time, Usage,
 };
 
 /// A backlog that has lasted this long, and will last as long again, is more than a burst.
@@ -185,27 +185,13 @@ impl Policy {
 
     /// The caller has checked `fits`. A promotion that is due at once comes from the next `pass`.
     pub fn enqueue(&mut self, candidate: Candidate, now: Now) {
-        let Candidate { id, job, owner, terms, kind, path, since, delay, inherited, late, warned } = candidate;
-        let account = self.join(&owner);
+        let account = self.join(&candidate.owner);
         if !self.queues.owners.contains_key(&account) {
             self.running.shares.starts_waiting(account);
         }
-        let expected = self.lessons.expect(self.running.shares[account].hash, &terms, kind);
-        let learned = if terms.memory.is_some() { Size::ZERO } else { expected.memory };
-        let length = terms.estimate.filter(|_| job.is_none()).or(terms.cap).unwrap_or_default();
-        let magnitude = |amount: u64| amount.checked_ilog2().map_or(0, |log| log as u8 + 1);
-        let mut shape = Shape {
-            account,
-            lane: Lane::Deferrable,
-            within: terms.within,
-            inherited,
-            priority: terms.priority,
-            cpus: terms.cpus,
-            memory: terms.memory,
-            constraints: Constraints(terms.clone()),
-            magnitudes: [magnitude(length.0 / Span::SECOND.0), magnitude(learned.0 / (64 * Size::MIB.0))],
-            told: if terms.within.is_some() { late } else { warned },
-        };
+        let expected = self.lessons.expect(self.running.shares[account].hash, &candidate.terms, candidate.kind);
+        let mut shape = Shape::of(account, &candidate, expected.memory);
+        let Candidate { id, job, terms, kind, path, since, delay, warned, .. } = candidate;
         let (job, estimate) = (
             job.unwrap_or(id),
             expected.run.or(expected.rough_run.filter(|_| terms.cap.is_some())).unwrap_or_default(),
@@ -238,7 +224,7 @@ impl Policy {
     }
 
     /// After a restart: an attempt that is running, or paused since `candidate.since`. Its node may not be set yet.
-    pub fn adopt(&mut self, candidate: Candidate, placement: Placement, started: Time, paused: bool, _now: Now) {
+    pub fn adopt(&mut self, candidate: Candidate, placement: Placement, started: Time, paused: bool) {
         let Candidate { id, owner, terms, kind, since, delay, inherited, late, .. } = candidate;
         let account = self.join(&owner);
         self.queues.locks.set_holder(account, &terms.locks, Some(id));
@@ -318,17 +304,7 @@ impl Policy {
 
     /// Admission's own verdict on a queued or paused task. `forecast` adds the expected start, which costs more.
     pub fn explain(&self, id: Id, forecast: bool, now: Now) -> Option<Reason> {
-        if let Some(task) = self.running.get(id) {
-            return explanation::of_paused(self, task).map(Reason::from);
-        }
-        let cause = explanation::of_queued(self, id, now.steady)?;
-        let task = &self.queues[id];
-        let shape = &self.queues[task.group].shape;
-        let promotes = (shape.lane == Lane::Deferrable).then(|| self.promotion(shape.place(id, task).deadline));
-        let foreseeable = forecast && !matches!(cause, Cause::Drained | Cause::NoRunner | Cause::Measuring);
-        let start = foreseeable.then(|| forecast::start_of(self, id, now)).flatten();
-        let wall = |time: Time| now.wall_of(time.max(now.steady));
-        Some(Reason { cause, expected_start: start.map(wall), promotes_at: promotes.map(wall) })
+        explanation::of(self, id, forecast, now)
     }
 
     /// Expected start and end of the running tasks and of up to `most` queued ones.
@@ -364,7 +340,7 @@ impl Policy {
         let time = |work: f64| if cpus > 0.0 { Span::from_seconds(work / cpus) } else { Span::ZERO };
         let through = |lane| self.queues.workload.through(lane, self.typical());
         let lasted = self.crowded.is_some_and(|since| now.steady - since >= LASTING);
-        let work = time(through(Lane::Deferrable) + self.running_work(now.steady));
+        let work = time(through(Lane::Deferrable) + self.running.work(now.steady));
         Backlog { work, overloaded: lasted && time(through(Lane::Open)) >= LASTING }
     }
 
@@ -413,18 +389,6 @@ impl Policy {
 
     fn typical(&self) -> Span {
         self.lessons.typical().unwrap_or(GUESS)
-    }
-
-    /// The CPU-seconds that running tasks have left, judged by a sample of the nodes.
-    fn running_work(&self, now: Time) -> f64 {
-        const SAMPLE: usize = 8;
-        let (mut work, mut cpus) = (0.0, 0.0);
-        for (_, machine) in self.running.nodes.known().take(SAMPLE) {
-            let tasks = machine.tasks.iter().map(|id| &self.running[*id]);
-            work += tasks.map(|task| task.placement.cpus.count() * task.remaining(now).as_seconds()).sum::<f64>();
-            cpus += machine.capacity.cpus.count();
-        }
-        if cpus > 0.0 { work * self.running.nodes.total.cpus / cpus } else { 0.0 }
     }
 
     /// When a deferrable task with this deadline is promoted at the latest.

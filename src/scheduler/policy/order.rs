@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    Candidate,
     shares::AccountId,
     task::{Queued, shorter},
 };
@@ -46,6 +47,26 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// As if it were deferrable. `learned` is the memory that it is expected to use.
+    pub fn of(account: AccountId, candidate: &Candidate, learned: Size) -> Self {
+        let Candidate { job, ref terms, inherited, late, warned, .. } = *candidate;
+        let learned = if terms.memory.is_some() { Size::ZERO } else { learned };
+        let length = terms.estimate.filter(|_| job.is_none()).or(terms.cap).unwrap_or_default();
+        let magnitude = |amount: u64| amount.checked_ilog2().map_or(0, |log| log as u8 + 1);
+        Self {
+            account,
+            lane: Lane::Deferrable,
+            within: terms.within,
+            inherited,
+            priority: terms.priority,
+            cpus: terms.cpus,
+            memory: terms.memory,
+            constraints: Constraints(terms.clone()),
+            magnitudes: [magnitude(length.0 / Span::SECOND.0), magnitude(learned.0 / (64 * Size::MIB.0))],
+            told: if terms.within.is_some() { late } else { warned },
+        }
+    }
+
     pub fn tolerance(&self) -> Option<Span> {
         shorter(self.within, self.inherited)
     }

@@ -83,7 +83,7 @@ impl Pass<'_> {
             true => None,
             false => {
                 let outlook =
-                    Outlook { cpus, running: policy.running_work(self.now.steady), typical: policy.typical() };
+                    Outlook { cpus, running: policy.running.work(self.now.steady), typical: policy.typical() };
                 self.aging().relieve(outlook)
             }
         };

@@ -114,7 +114,8 @@ impl Pausing<'_> {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.reachable().flat_map(|(_, task)| [task.expiry(), self.forced(task)]).flatten().min()
+        let exposed = self.running.protected.range((self.now + Span(1), Id(0))..).next().map(|(time, _)| *time);
+        self.reachable().flat_map(|(_, task)| [task.expiry(), self.forced(task)]).chain([exposed]).flatten().min()
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     shares::Shares,
     task::{Started, is_patient},
 };
-use crate::model::{Id, Settings};
+use crate::model::{Id, Settings, Time};
 
 #[derive(Debug, Default)]
 pub struct Running {
@@ -20,6 +20,8 @@ pub struct Running {
     pub interrupted: BTreeSet<usize>,
     /// How many of the tasks could ever be paused.
     pub pausable: usize,
+    /// When each of those can be paused again, if it has been for long.
+    pub protected: BTreeSet<(Time, Id)>,
     pub nodes: Nodes,
     pub shares: Shares,
 }
@@ -62,6 +64,18 @@ impl Running {
         self.get(id).map_or_else(|| self.nodes[node].ended.contains(&id), |task| is_patient(&task.terms, settings))
     }
 
+    /// The CPU-seconds that running tasks have left, judged by a sample of the nodes.
+    pub fn work(&self, now: Time) -> f64 {
+        const SAMPLE: usize = 8;
+        let (mut work, mut cpus) = (0.0, 0.0);
+        for (_, machine) in self.nodes.known().take(SAMPLE) {
+            let tasks = machine.tasks.iter().map(|id| &self[*id]);
+            work += tasks.map(|task| task.placement.cpus.count() * task.remaining(now).as_seconds()).sum::<f64>();
+            cpus += machine.capacity.cpus.count();
+        }
+        if cpus > 0.0 { work * self.nodes.total.cpus / cpus } else { 0.0 }
+    }
+
     fn book(&mut self, id: Id, task: &Started, present: bool) {
         let count = |held: &mut Held| if present { held.add(task.demand()) } else { held.remove(task.demand()) };
         self.nodes.update(task.node, |machine| {
@@ -79,6 +93,7 @@ impl Running {
             count(&mut account.urgent);
         } else if task.terms.pausable && task.terms.within.is_some() {
             self.pausable = if present { self.pausable + 1 } else { self.pausable - 1 };
+            toggle(&mut self.protected, (task.safe_until, id), present && task.safe_until > Time::MIN);
         }
     }
 }

@@ -197,6 +197,25 @@ fn after_max_pause_both_run() {
 }
 
 #[test]
+fn after_a_long_pause_a_task_runs_for_as_long_before_it_is_paused_again() {
+    check(
+        "cpus = 1
+         0m add batch --within 8h runs 1h
+         1m add alarm --within 10s runs 20m
+         29m add again --within 5m runs 1m",
+        expect![[r#"
+            0s start batch
+            1m pause batch
+            1m start alarm
+            16m resume batch
+            31m pause batch
+            31m start again
+            32m resume batch
+        "#]],
+    );
+}
+
+#[test]
 fn a_stream_of_urgent_tasks_does_not_keep_a_task_paused() {
     check(
         "cpus = 1
