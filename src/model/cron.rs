@@ -37,10 +37,6 @@ impl Cron {
         }
     }
 
-    pub fn zone(&self) -> &TimeZone {
-        &self.zone
-    }
-
     /// The moment meant by a date, with or without a time, that has no offset of its own.
     pub fn local_time(&self, text: &str) -> Option<Wall> {
         let civil: jiff::civil::DateTime = text.parse().ok().filter(|_| text.parse::<Timestamp>().is_err())?;

@@ -1,7 +1,7 @@
 //! Validation: from what was written to what the scheduler accepts. Linear in its input, and done off the loop.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -130,12 +130,13 @@ impl Submission {
             let own_env = spec.env.is_some();
             let spec = spec.over(defaults);
             let name = spec.name.clone();
+            // As written, since repeats take time too.
+            dependencies += spec.after.iter().chain(&spec.after_any).map(Vec::len).sum::<usize>();
             let mut draft = draft(spec, &names, periodic).map_err(|fault| {
                 Refusal::invalid(format!("{} {fault}", label(job.is_some(), index, name.as_deref()))).at(index)
             })?;
             draft.terms = terms.entry(draft.terms.clone()).or_insert((draft.terms, index)).0.clone();
             expanded += weight(&draft, own_env);
-            dependencies += draft.after.len();
             if expanded as u64 > MAX_EXPANDED.0 || dependencies > MAX_DEPENDENCIES {
                 let limits = format!("{MAX_EXPANDED} of text or {MAX_DEPENDENCIES} dependencies");
                 let message = format!("with its defaults in every task, the job is over the limit of {limits}");
@@ -239,10 +240,11 @@ fn draft(spec: TaskSpec, names: &Names, periodic: bool) -> Result<Draft, String>
         words.dedup();
         words
     };
-    let (locks, labels) = (sorted(spec.locks), sorted(spec.labels));
-    if locks.len().max(labels.len()) > MAX_LOCKS {
-        return Err(format!("has more locks or labels than the limit of {MAX_LOCKS}"));
+    let lengths = spec.locks.iter().chain(&spec.labels).map(Vec::len).chain(spec.needs.iter().map(BTreeMap::len));
+    if lengths.max() > Some(MAX_LOCKS) {
+        return Err(format!("has more locks, labels or needs than the limit of {MAX_LOCKS}"));
     }
+    let (locks, labels) = (sorted(spec.locks), sorted(spec.labels));
     check_labels(spec.name.iter().chain(&spec.key).chain(&locks).chain(&labels))?;
 
     let strict = spec.after.into_iter().flatten().map(|reference| (reference, false));

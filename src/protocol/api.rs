@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::runner::LogFormat;
 use crate::model::{
-    Command, Counts, Cpus, Id, JobSpec, Node, Outcome, Overlap, Owner, Plan, Queue, Reason, Refusal, Selection, Span,
-    State, TaskSpec, Topic, Wall,
+    Command, Counts, Cpus, Id, Node, Outcome, Overlap, Owner, Plan, Queue, Reason, Refusal, Selection, Span, State,
+    TaskSpec, Topic, Wall,
 };
 
 /// Every answer with a 4xx or 5xx status.
@@ -162,10 +162,6 @@ pub struct JobPlan {
     pub ids: Vec<Id>,
     pub states: Vec<State>,
 }
-
-/// From `POST /v1/job-files/read`, which takes a job file in any form, and for `POST /v1/job-files/write`, which
-/// answers with TOML.
-pub type JobDocument = JobSpec;
 
 /// For `GET /v1/tasks/{id}/log`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

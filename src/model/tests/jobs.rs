@@ -114,7 +114,7 @@ fn input_past_a_limit_is_refused_with_the_limit() {
             job: the job has more tasks than the limit of 1000000
             job:1: task number 1 of the job has an argument over Linux's limit of 128K; pass the data in `stdin`
             job:1: task number 1 of the job has a name, key, lock or label over the limit of 1024 bytes
-            job:1: task number 1 of the job has more locks or labels than the limit of 100"#]],
+            job:1: task number 1 of the job has more locks, labels or needs than the limit of 100"#]],
     );
 }
 
