@@ -45,6 +45,14 @@ pub fn each(steps: &mut Steps, size: usize) {
     steps.commands(&daemon, &["add --each -- flac {} < files", "why 3", "ls", "cancel 2", "retry 2", "rm 2"]);
 }
 
+/// Many tasks after one.
+pub fn fan(steps: &mut Steps, size: usize) {
+    let daemon = occupied();
+    daemon.run("add -- true");
+    daemon.write("files", &lines(size, |number| number.to_string()));
+    steps.commands(&daemon, &["add --each --after 1 -- true < files", "edit 3 --after 2", "cancel 2", "retry 2"]);
+}
+
 /// No two ask for the same.
 pub fn singles(steps: &mut Steps, size: usize) {
     let (mut daemon, mut random) = (occupied(), Rng::with_seed(2));

@@ -17,6 +17,7 @@ type Story = (usize, fn(&mut Steps, usize));
 const GROUPS: &[(&str, Story)] = &[
     ("graph", (20_000, bulk::graph)),
     ("each", (100_000, bulk::each)),
+    ("fan", (20_000, bulk::fan)),
     ("singles", (10_000, bulk::singles)),
     ("schedules", (1000, bulk::schedules)),
     ("simulate", (10_000, bulk::simulate)),

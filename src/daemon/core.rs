@@ -275,6 +275,7 @@ impl Core {
             Action::Resume(node, attempt) => runners.signal(&node, Request::Resume(attempt), outbox),
             Action::Cancel(node, attempt) => runners.signal(&node, Request::Cancel(attempt), outbox),
             Action::RemoveLogs(last) => runners.remove_logs(last, outbox),
+            Action::SweepLogs(node, gone) => runners.signal(&node, Request::SweepLogs(gone), outbox),
             Action::Ended(id) => watchers.wake(id),
             Action::Tell(notice) => self.events.add(notice, outbox, self.now.steady),
             Action::Count(tally) => self.metrics.count(tally),

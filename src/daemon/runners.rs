@@ -33,8 +33,6 @@ pub struct Runner {
     /// In a cluster: the node's own budgets, in place of those in this daemon's settings.
     offer: Option<Offer>,
     ahead: Ahead,
-    /// Each with the batch that removes its task. They outlast a session, since nothing would repeat them.
-    stale_logs: VecDeque<(u64, AttemptId)>,
 }
 
 /// What lasts as long as one connection. Reconciling with the next makes up for whatever is dropped with it.
@@ -46,6 +44,8 @@ pub struct Session {
     commands: VecDeque<(u64, Command)>,
     /// Results to be forgotten, each with the batch that stores it.
     results: VecDeque<(u64, AttemptId)>,
+    /// Logs to be removed, each with the batch that removes its task.
+    stale_logs: VecDeque<(u64, AttemptId)>,
     started_ahead: usize,
     watching_load: bool,
 }
@@ -58,9 +58,8 @@ enum Command {
 impl Runners {
     /// Adds a node, or changes where it is and what it offers.
     pub fn set(&mut self, node: Node, address: Address, offer: Option<Offer>) {
-        let (session, ahead, stale_logs) =
-            self.nodes.remove(&node).map(|old| (old.session, old.ahead, old.stale_logs)).unwrap_or_default();
-        self.nodes.insert(node, Runner { address, session, offer, ahead, stale_logs });
+        let (session, ahead) = self.nodes.remove(&node).map(|old| (old.session, old.ahead)).unwrap_or_default();
+        self.nodes.insert(node, Runner { address, session, offer, ahead });
     }
 
     pub fn remove(&mut self, node: &Node) {
@@ -92,10 +91,11 @@ impl Runners {
     }
 
     pub fn connect(&mut self, node: &Node, link: Link, hello: Hello) {
-        let (commands, results) = Default::default();
+        let (commands, results, stale_logs) = Default::default();
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
-        runner.session = Some(Session { link, hello, commands, results, started_ahead: 0, watching_load: false });
+        runner.session =
+            Some(Session { link, hello, commands, results, stale_logs, started_ahead: 0, watching_load: false });
     }
 
     pub fn disconnect(&mut self, node: &Node) {
@@ -114,7 +114,7 @@ impl Runners {
         session.commands.push_back((if covered { 0 } else { outbox.latest() }, Command::Start(attempt)));
     }
 
-    /// For a pause, a resume or a cancel, which stays behind the start that it concerns.
+    /// It keeps its place among the starts, so a pause or a cancel stays behind the one that it concerns.
     pub fn signal(&mut self, node: &Node, request: Request, outbox: &mut Outbox) {
         if let Some(session) = self.session(node) {
             session.commands.push_back((outbox.latest(), Command::Other(request)));
@@ -128,7 +128,8 @@ impl Runners {
 
     /// Its attempts may have been on any node.
     pub fn remove_logs(&mut self, last: AttemptId, outbox: &Outbox) {
-        self.nodes.values_mut().for_each(|runner| runner.stale_logs.push_back((outbox.latest(), last)));
+        let sessions = self.nodes.values_mut().flat_map(|runner| &mut runner.session);
+        sessions.for_each(|session| session.stale_logs.push_back((outbox.latest(), last)));
     }
 
     pub fn edited(&mut self, task: Id) {
@@ -160,9 +161,9 @@ impl Runners {
     /// Sends whatever rests on no batch after `durable`.
     pub fn release(&mut self, durable: u64, wants_load: bool, store: &Store, settings: &Settings) -> store::Result<()> {
         let mut blobs = Blobs::new();
-        for Runner { session, ahead, stale_logs, .. } in self.nodes.values_mut() {
+        for Runner { session, ahead, .. } in self.nodes.values_mut() {
             ahead.committed(durable);
-            let Some(Session { link, commands, results, watching_load, .. }) = session else { continue };
+            let Some(Session { link, commands, results, stale_logs, watching_load, .. }) = session else { continue };
             for command in ready(commands, durable) {
                 let request = match command {
                     Command::Start(attempt) => (store.task(attempt.id.task, Some(&mut blobs))?)

@@ -38,6 +38,14 @@ pub struct AttemptId {
     pub number: u32,
 }
 
+impl AttemptId {
+    /// As it is displayed.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (task, number) = text.split_once('.')?;
+        Some(Self { task: task.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
 impl Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}.{}", self.task, self.number)

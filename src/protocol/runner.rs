@@ -52,6 +52,8 @@ pub enum Request {
     WatchLoad(bool),
     /// Removes the logs of each task's attempts up to and including this one.
     RemoveLogs(Vec<AttemptId>),
+    /// Removes the logs of the tasks in these inclusive ranges, which are in order.
+    SweepLogs(Vec<(Id, Id)>),
     Notify(Box<Notification>),
 }
 

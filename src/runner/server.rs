@@ -256,13 +256,8 @@ impl Server {
             Request::Resume(attempt) => self.supervisor.set_paused(attempt, false, now),
             Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| self.results.forget(attempt)),
             Request::WatchLoad(watches) => control.watches_load = watches,
-            Request::RemoveLogs(attempts) => {
-                let logs = self.logs.clone();
-                self.disk.run(move || {
-                    attempts.into_iter().for_each(|attempt| logs.remove(attempt));
-                    Done::Removed
-                });
-            }
+            Request::RemoveLogs(attempts) => self.tidy(|logs| attempts.into_iter().for_each(|last| logs.remove(last))),
+            Request::SweepLogs(gone) => self.tidy(move |logs| logs.sweep(&gone)),
             Request::Notify(notice) => {
                 self.notifications += 1;
                 let (number, launch) = (notice.number, notification::launch(*notice, self.notifications));
@@ -270,6 +265,14 @@ impl Server {
                 self.supervisor.submit(Box::new(launch), now);
             }
         }
+    }
+
+    fn tidy(&mut self, remove: impl FnOnce(&Logs) + Send + 'static) {
+        let logs = self.logs.clone();
+        self.disk.run(move || {
+            remove(&logs);
+            Done::Removed
+        });
     }
 
     /// All that follows from a round of events and from the time.

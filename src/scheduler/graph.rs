@@ -1,5 +1,7 @@
 //! Dependencies: which tasks wait for which, and the tolerance that they pass on.
 
+use std::collections::{VecDeque, vec_deque};
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -40,7 +42,7 @@ struct Dependent {
 pub struct Graph {
     dependents: FxHashMap<Id, Dependent>,
     /// Each edge again, under its parent and naming its child. Those of removed children are skipped when met.
-    children: FxHashMap<Id, Vec<Dependency>>,
+    children: FxHashMap<Id, VecDeque<Dependency>>,
     /// Only where it is shorter than the task's own.
     inherited: FxHashMap<Id, Span>,
     /// Tasks whose tolerance their dependencies have yet to hear of.
@@ -56,8 +58,8 @@ impl Graph {
         self.dependents.get(&id).map_or(&[], |dependent| &dependent.parents)
     }
 
-    pub fn children(&self, id: Id) -> &[Dependency] {
-        self.children.get(&id).map_or(&[], Vec::as_slice)
+    pub fn children(&self, id: Id) -> vec_deque::Iter<'_, Dependency> {
+        self.children.get(&id).map(VecDeque::iter).unwrap_or_default()
     }
 
     pub fn obstacles(&self, id: Id) -> Obstacles {
@@ -82,7 +84,7 @@ impl Graph {
             obstacles.replace(Obstacles::default(), Obstacles::of(state, edge.any));
             // Success is final, so nothing more would ever travel along the edge.
             if state.is_some_and(|state| state != State::Succeeded) {
-                self.children.entry(edge.task).or_default().push(Dependency { task: id, ..*edge });
+                self.children.entry(edge.task).or_default().push_back(Dependency { task: id, ..*edge });
             }
         }
         self.bequests.insert(id);
@@ -93,7 +95,10 @@ impl Graph {
         self.reconsider(id);
         if self.parents(id) != parents {
             for edge in self.dependents.remove(&id).into_iter().flat_map(|dependent| dependent.parents) {
-                self.children.entry(edge.task).and_modify(|children| children.retain(|child| child.task != id));
+                // An edit of many takes them much as they came, so each is near the front.
+                if let Some(place) = self.children(edge.task).position(|child| child.task == id) {
+                    self.children.entry(edge.task).and_modify(|children| _ = children.remove(place));
+                }
             }
             self.declare(id, parents);
             self.link(id, tasks);
@@ -190,7 +195,7 @@ impl Graph {
         } else if let Some(id) = self.reviews.pop() {
             let Some(entry) = tasks.get(id).filter(|entry| !entry.progress.state.has_ended()) else { return };
             let present = self.inherited(id);
-            let offers = self.children(id).iter().rev();
+            let offers = self.children(id).rev();
             let offer = |edge: &Dependency| {
                 Some(self.passed_on(edge.task, tasks)? + edge.excused - self.crowding(id, edge.task, tasks))
             };

@@ -5,6 +5,8 @@ use std::{
     ops::RangeInclusive,
 };
 
+use itertools::Itertools;
+
 use super::{
     CHUNK,
     delays::Delays,
@@ -14,7 +16,9 @@ use super::{
     output::{Accepted, Action, Ticket},
     staging::{Earlier, Staging},
 };
-use crate::model::{Change, Code, Id, Key, MAX_DEPENDENCIES, Now, Owner, Refusal, Settings, State, Submission, Target};
+use crate::model::{
+    Change, Code, Id, Key, MAX_DEPENDENCIES, Now, Owner, Refusal, Selection, Settings, State, Submission, Target,
+};
 
 #[derive(Default)]
 pub struct Intake {
@@ -52,6 +56,16 @@ impl Intake {
         let dropped: Vec<_> = self.debris.iter().map(|(job, _)| *job).collect();
         self.keys.revoke(&dropped, life);
         dropped
+    }
+
+    /// The ids that were given out and are no task's now, as inclusive ranges.
+    pub fn gone(&self, life: &Lifecycle) -> Vec<(Id, Id)> {
+        let kept = life.tasks.select(&Selection::default()).0 | &life.pinned;
+        let edges = [0].into_iter().chain(&kept).chain([self.last_id.0 + 1]).tuple_windows();
+        edges
+            .filter(|(before, after)| before + 1 < *after)
+            .map(|(before, after)| (Id(before + 1), Id(after - 1)))
+            .collect()
     }
 
     pub fn is_busy(&self) -> bool {

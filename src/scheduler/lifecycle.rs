@@ -265,7 +265,7 @@ impl Lifecycle {
         if is_open {
             self.enter(id, State::Cancelled, now);
         }
-        for Dependency { task: child, any, .. } in self.graph.children(id).to_vec() {
+        for Dependency { task: child, any, .. } in Vec::from_iter(self.graph.children(id).copied()) {
             match self.tasks.state(child) {
                 Some(State::Waiting | State::Held | State::Blocked) if !any => self.enter(child, State::Cancelled, now),
                 // Nor would anything say that it has had to wait until now.

@@ -166,7 +166,8 @@ impl Scheduler {
     /// A runner has said hello. Its attempts are reconciled with ours, and its node gets tasks from now on.
     pub fn connect(&mut self, node: Node, capacity: Capacity, runner: RunnerState, now: Now) {
         self.life.policy.set_node(node.clone(), capacity, true);
-        self.attempts.reconcile(node, runner, &mut self.life, now);
+        self.attempts.reconcile(node.clone(), runner, &mut self.life, now);
+        self.life.out.act(Action::SweepLogs(node, self.intake.gone(&self.life)));
     }
 
     /// For a node whose budgets have changed, or are known before its runner has connected.

@@ -36,6 +36,8 @@ pub enum Action {
     Cancel(Node, AttemptId),
     /// The logs of a removed task, whose last attempt this was.
     RemoveLogs(AttemptId),
+    /// For a runner that may have missed some of those: the ranges of ids whose logs are not wanted.
+    SweepLogs(Node, Vec<(Id, Id)>),
     /// A task or a job has finished or become blocked.
     Ended(Id),
     /// To be stored as an event in the same commit.

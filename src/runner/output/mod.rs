@@ -17,7 +17,7 @@ pub use self::{
     reader::{Reader, Readers},
     writer::Writer,
 };
-use crate::model::AttemptId;
+use crate::model::{AttemptId, Id};
 
 /// The folder of logs: a file for each attempt that printed anything.
 #[derive(Clone)]
@@ -46,6 +46,16 @@ impl Logs {
     pub fn remove(&self, last: AttemptId) {
         for number in 1..=last.number {
             _ = fs::remove_file(self.path(AttemptId { number, ..last }));
+        }
+    }
+
+    /// Those of the tasks in these inclusive ranges, which are in order.
+    pub fn sweep(&self, gone: &[(Id, Id)]) {
+        let is_gone = |task| gone.get(gone.partition_point(|(_, last)| *last < task)).is_some_and(|ids| ids.0 <= task);
+        for file in fs::read_dir(&self.0.0).into_iter().flatten().flatten() {
+            if file.file_name().to_str().and_then(AttemptId::parse).is_some_and(|attempt| is_gone(attempt.task)) {
+                _ = fs::remove_file(file.path());
+            }
         }
     }
 }

@@ -19,10 +19,9 @@ impl Marker {
 
     pub fn parse(text: &str) -> Option<Self> {
         let (attempt, incarnation) = text.split_once('-')?;
-        let (task, number) = attempt.split_once('.')?;
         Some(Self {
             incarnation: Incarnation(u64::from_str_radix(incarnation, 16).ok()?),
-            attempt: AttemptId { task: task.parse().ok()?, number: number.parse().ok()? },
+            attempt: AttemptId::parse(attempt)?,
         })
     }
 

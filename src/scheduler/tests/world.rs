@@ -138,7 +138,7 @@ impl World {
                 Action::Resume(_, id) => running.get_mut(&id.task).unwrap().paused = false,
                 Action::Cancel(_, id) => running.get_mut(&id.task).unwrap().cancelled = true,
                 Action::Tell(notice) => self.notices.push(*notice),
-                Action::RemoveLogs(_) | Action::Ended(_) | Action::Count(_) => {}
+                Action::RemoveLogs(_) | Action::SweepLogs(..) | Action::Ended(_) | Action::Count(_) => {}
             }
         }
     }
