@@ -248,6 +248,7 @@ impl Core {
         for change in output.changes {
             if let Change::Task(task) = &change {
                 self.runners.edited(task.outline.id);
+                self.watchers.wake(task.outline.id);
             }
             self.outbox.store(Entry::Change(change), self.now.steady);
         }

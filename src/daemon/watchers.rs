@@ -19,10 +19,14 @@ impl Watch {
     pub async fn woken(mut self) {
         self.0.changed().await.ok();
     }
+
+    pub fn has_woken(&self) -> bool {
+        self.0.has_changed().is_err()
+    }
 }
 
 impl Watchers {
-    /// Until a task starts or ends, or a job ends.
+    /// Until a task starts, ends or is edited, or a job ends.
     pub fn watch(&mut self, id: Id) -> Watch {
         if self.ids.len() == self.ids.capacity() {
             self.ids.retain(|_, watchers| !watchers.is_closed());

@@ -53,6 +53,13 @@ fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
+pub fn read_if_there(path: &Path) -> io::Result<Vec<u8>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read,
+    }
+}
+
 /// Gives a new store its format, and refuses any other before sled touches it.
 pub fn check_format(folder: &Path) -> Result<()> {
     let path = folder.join("format");
@@ -60,11 +67,7 @@ pub fn check_format(folder: &Path) -> Result<()> {
         fs::write(&path, format!("{FORMAT}\n"))?;
         File::open(&path)?.sync_all()?;
     }
-    let written = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        written => written?,
-    };
-    match String::from_utf8_lossy(&written).trim().parse() {
+    match String::from_utf8_lossy(&read_if_there(&path)?).trim().parse() {
         Ok(FORMAT) => Ok(()),
         Ok(newer) if newer > FORMAT => Err(Error::Newer(newer)),
         _ => Err(Error::Damaged("its file `format` does not hold the number of a format".into())),

@@ -2,13 +2,14 @@
 //! wakes a pool of threads, so commits gather here and go to sled together.
 //!
 //! An entry is a digest, a length and a commit's writes. The digest also covers the number of batches that sled has
-//! had, so each batch voids the entries before it, and the file is never cleared.
+//! had, so each batch voids the entries before it.
 
-use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path};
+use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
-use super::{Result, view::Writes};
+use super::{Result, folder, view::Writes};
 use crate::model::{Digest, Raw};
 
+const NAME: &str = "journal";
 const SIZE: usize = 128 << 10;
 
 pub struct Journal {
@@ -18,25 +19,30 @@ pub struct Journal {
     end: usize,
 }
 
+/// The writes that sled's batches do not hold, and their entries: those before the first that is void or torn.
+pub fn read(folder: &Path, batches: u64) -> Result<(Writes, Vec<u8>)> {
+    let bytes = folder::read_if_there(&folder.join(NAME))?;
+    let (mut writes, mut rest) = (Writes::new(), &bytes[..]);
+    while let Ok(((digest, entry), after)) = postcard::take_from_bytes::<(Digest, &[u8])>(rest)
+        && digest == seal(batches, entry)
+    {
+        writes.extend(postcard::from_bytes::<Writes>(entry)?);
+        rest = after;
+    }
+    Ok((writes, bytes[..bytes.len() - rest.len()].into()))
+}
+
 impl Journal {
-    /// With the writes that sled's batches do not hold. They end before the first entry that is void or torn.
-    pub fn open(folder: &Path, batches: u64) -> Result<(Self, Writes)> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(folder.join("journal"))?;
-        let mut bytes = Vec::with_capacity(SIZE);
-        (&file).read_to_end(&mut bytes)?;
-        // With every block written once, a sync has no metadata to wait for, and a full disk cannot fail it.
-        file.write_all_at(&vec![0; SIZE.saturating_sub(bytes.len())], bytes.len() as u64)?;
+    /// Goes on after these entries, and wipes whatever followed them. Once every block has been written, a sync has no
+    /// metadata to wait for, and a full disk cannot fail it.
+    pub fn open(folder: &Path, batches: u64, mut entries: Vec<u8>) -> Result<Self> {
+        let (file, end) =
+            (File::options().write(true).create(true).truncate(false).open(folder.join(NAME))?, entries.len());
+        entries.resize(SIZE, 0);
+        file.write_all_at(&entries, 0)?;
         file.sync_all()?;
         File::open(folder)?.sync_all()?;
-
-        let (mut writes, mut rest) = (Writes::new(), &bytes[..]);
-        while let Ok(((digest, entry), after)) = postcard::take_from_bytes::<(Digest, &[u8])>(rest)
-            && digest == seal(batches, entry)
-        {
-            writes.extend(postcard::from_bytes::<Writes>(entry)?);
-            rest = after;
-        }
-        Ok((Self { file, batches, end: bytes.len() - rest.len() }, writes))
+        Ok(Self { file, batches, end })
     }
 
     /// Returns once the writes are durable, or says at once that there is no room for them.

@@ -82,7 +82,9 @@ impl Store {
     /// The writes that would make the keys above `after` again, up to about this many bytes of them.
     pub fn page(&self, after: Option<Raw>, bytes: usize) -> Result<Writes> {
         let (mut writes, mut size) = (Writes::new(), 0);
-        for entry in self.view().range(&[&after.unwrap_or_default().0[..], &[0]].concat(), &[u8::MAX]) {
+        // The first key is each copy's own.
+        let Raw(after) = after.unwrap_or(Raw(vec![keys::BATCHES]));
+        for entry in self.view().range(&[&after[..], &[0]].concat(), &[u8::MAX]) {
             let (key, value) = entry?;
             size += key.len() + value.len() + 4;
             writes.insert(Raw(key.to_vec()), Some(Raw(value.to_vec())));

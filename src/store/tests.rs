@@ -55,10 +55,10 @@ fn tables(store: &Store) -> String {
     store.view().under(&[]).map(|pair| char::from(pair.unwrap().0[0])).collect()
 }
 
-/// But for the store's own counts.
+/// But for its sequence.
 fn contents(writer: &Writer) -> Writes {
     let mut writes = writer.store().page(None, usize::MAX).unwrap();
-    writes.retain(|key, _| ![keys::BATCHES, keys::SEQUENCE].contains(&key.0[0]));
+    writes.remove(&[keys::SEQUENCE][..]);
     writes
 }
 
@@ -134,12 +134,14 @@ fn small_and_large_commits_in_any_order_agree_with_a_map_across_crashes() {
 }
 
 #[test]
-fn a_commit_that_a_power_cut_tore_is_dropped_whole_and_the_next_takes_its_place() {
+fn a_torn_commit_is_dropped_whole_with_all_after_it_and_the_next_takes_its_place() {
     let (_root, mut writer) = fresh();
     commit(&mut writer, [put(task(1, "a", ""))]);
     let (folder, kept) = (writer.store().folder().to_owned(), contents(&writer));
     let [before, witness] = ["journal", "witness"].map(|file| fs::read(folder.join(file)).unwrap());
-    commit(&mut writer, [put(task(2, &"b".repeat(2_000), "")), Change::RemoveTask(Id(1))]);
+    let large = |letter: &str| [put(task(2, &letter.repeat(2_000), "")), Change::RemoveTask(Id(1))];
+    commit(&mut writer, large("b"));
+    commit(&mut writer, [put(task(3, "after the damage", ""))]);
 
     let mut torn = fs::read(folder.join("journal")).unwrap();
     torn[1024..1536].copy_from_slice(&before[1024..1536]);
@@ -148,7 +150,7 @@ fn a_commit_that_a_power_cut_tore_is_dropped_whole_and_the_next_takes_its_place(
     fs::write(folder.join("witness"), witness).unwrap();
     let mut writer = open(&folder).unwrap();
     assert_eq!(contents(&writer), kept);
-    commit(&mut writer, [put(task(3, "c", ""))]);
+    commit(&mut writer, large("c"));
     assert_eq!(contents(&open(writer.store().folder()).unwrap()), contents(&writer));
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io,
     sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
 };
 
@@ -9,7 +10,7 @@ use super::{
     Commit, Entry, Lock, Result, Shared, Store,
     commit::Resolver,
     folder::{self, Witness},
-    journal::Journal,
+    journal::{self, Journal},
     keys,
     room::Reserve,
     values,
@@ -20,7 +21,7 @@ use crate::model::Raw;
 /// A sweep frees several hundred of what sled has discarded, and a write discards a few.
 const WRITES_PER_SWEEP: usize = 16;
 
-/// After any error it must be dropped, and the store opened again: it may show a commit that it failed to write.
+/// After a failed commit it takes no more, and the store must be opened again: it may show a commit that it failed to write.
 pub struct Writer {
     store: Store,
     /// sled's own file.
@@ -29,6 +30,7 @@ pub struct Writer {
     witness: Witness,
     reserve: Reserve,
     sequence: u64,
+    has_failed: bool,
 }
 
 impl Writer {
@@ -38,11 +40,13 @@ impl Writer {
         let reserve = Reserve::open(&folder)?;
         let (db, log) = folder::open(&folder)?;
         let store = Store(Arc::new(Shared { db, folder, recent: RwLock::default(), _lock: lock }));
-        let (journal, recent) = Journal::open(store.folder(), store.view().get(&[keys::BATCHES])?.unwrap_or(0))?;
+        let batches = store.view().get(&[keys::BATCHES])?.unwrap_or(0);
+        let (recent, entries) = journal::read(store.folder(), batches)?;
         *recent_of(&store) = recent;
         let sequence = store.sequence()?;
         let witness = Witness::open(store.folder(), sequence)?;
-        Ok(Self { store, log, journal, witness, reserve, sequence })
+        let journal = Journal::open(store.folder(), batches, entries)?;
+        Ok(Self { store, log, journal, witness, reserve, sequence, has_failed: false })
     }
 
     pub fn store(&self) -> &Store {
@@ -63,6 +67,9 @@ impl Writer {
 
     /// Returns once the commit would survive a power cut.
     pub fn apply(&mut self, Commit { sequence, mut writes }: Commit) -> Result<()> {
+        if std::mem::replace(&mut self.has_failed, true) {
+            return Err(io::Error::other("an earlier write to it failed").into());
+        }
         values::split(vec![keys::SEQUENCE], &sequence, |key, value| drop(writes.insert(Raw(key), Some(Raw(value)))));
         self.reserve.adjust(self.store.folder())?;
         let is_durable = self.journal.append(&writes)?;
@@ -70,7 +77,7 @@ impl Writer {
         if !is_durable {
             self.hand_over()?;
         }
-        self.sequence = sequence;
+        (self.sequence, self.has_failed) = (sequence, false);
         Ok(self.witness.record(sequence)?)
     }
 

@@ -13,6 +13,7 @@ use crate::{
     daemon::{
         core::{Core, Pending},
         service,
+        watchers::Watch,
     },
     model::{Code, Id, Now, Refusal, Selection, Submission, TaskSpec, Verb},
     protocol::api::{Alteration, Altered},
@@ -80,16 +81,21 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
         return Err(Refusal::invalid("a task's `key` and `attached` cannot be changed; submit a new task"));
     }
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
-    let mut ids = found(call, selection, search).await?.into_iter().map(Id).peekable();
-    let mut edited = 0;
-    while ids.peek().is_some() {
+    let (mut left, mut edited) = (found(call, selection, search).await?, 0);
+    while !left.is_empty() {
         submit::require_room(&call.app, 0)?;
-        let (chunk, set, named) = (Vec::from_iter(ids.by_ref().take(views::CHUNK)), set.clone(), named.clone());
-        // Not `call.work`: others would wait with this for one of its user's threads.
-        let _turn = call.app.editing.lock().await;
-        let edits = call.app.work(move |store| prepare(store, &chunk, &set)).await?;
+        let (chunk, set, named) = (Vec::from_iter(left.iter().take(views::CHUNK).map(Id)), set.clone(), named.clone());
+        left.remove_range(..=chunk[chunk.len() - 1].0);
+        let watch = |core: &mut Core, _: &_| Ok(chunk.into_iter().map(|id| (id, core.watchers.watch(id))).collect());
+        let watched = call.ask(watch).await?;
+        let edits = call.work(move |store| prepare(store, watched, &set)).await?;
         let applied = call.ask(move |core, _| {
-            for (id, submitted, fields) in edits {
+            for (id, watch, submitted, fields) in edits {
+                // What was read may be out of date, and would then undo another's edit.
+                if watch.has_woken() {
+                    left.insert(id.0);
+                    continue;
+                }
                 match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, core.now)) {
                     Ok(()) => edited += 1,
                     Err(Refusal { code: Code::Conflict, .. }) if !named.contains(id.0) => {}
@@ -100,9 +106,9 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
                     }
                 }
             }
-            Ok(edited)
+            Ok((left, edited))
         });
-        edited = applied.await?;
+        (left, edited) = applied.await?;
     }
     Ok(altered(edited))
 }
@@ -114,14 +120,14 @@ fn altered(tasks: u64) -> Response {
     json(&Altered { tasks })
 }
 
-type Edit = (Id, Now, Result<Submission, Refusal>);
+type Edit = (Id, Watch, Now, Result<Submission, Refusal>);
 
-fn prepare(store: &Store, ids: &[Id], set: &TaskSpec) -> Result<Vec<Edit>, Refusal> {
+fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<Vec<Edit>, Refusal> {
     let (mut edits, mut blobs) = (Vec::new(), Blobs::new());
-    for &id in ids {
+    for (id, watch) in watched {
         let Some(task) = store.task(id, Some(&mut blobs))? else { continue };
         let (owner, submitted, periodic) = (task.outline.owner.clone(), task.outline.submitted, task.outline.periodic);
-        edits.push((id, submitted, Submission::task(owner, set.clone().over(&task.spec()), periodic)));
+        edits.push((id, watch, submitted, Submission::task(owner, set.clone().over(&task.spec()), periodic)));
     }
     Ok(edits)
 }

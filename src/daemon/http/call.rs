@@ -152,13 +152,14 @@ impl Call {
         self.app.mailbox.ask(move |core| question(core, &peer.caller)).await
     }
 
-    /// As `App::work`, on one of the user's few threads.
+    /// Runs on another thread what could hold up the loop: long work, and reads, which wait for the writer.
     pub async fn work<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let turn = self.peer.threads.clone().acquire_owned().await;
-        self.app.work(move |store| (work(store), turn).0).await
+        let (turn, store) = (self.peer.threads.clone().acquire_owned().await, self.app.store.clone());
+        let done = tokio::task::spawn_blocking(move || (work(&store), turn).0).await;
+        done.unwrap_or_else(|error| Err(Refusal::new(Code::Internal, error.to_string())))
     }
 
     /// For an answer that may be large: it is rendered on another thread, and counts as held until it has been read.

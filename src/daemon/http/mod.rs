@@ -33,7 +33,7 @@ pub use self::{
 };
 use super::mailbox::Mailbox;
 use crate::{
-    model::{Code, Node, Owner, Refusal, Size, Wall},
+    model::{Node, Owner, Size, Wall},
     store::Store,
 };
 
@@ -45,23 +45,11 @@ pub struct App {
     /// Whose daemon this is.
     pub user: Owner,
     leadership: Option<Leadership>,
-    /// Held from reading a task until its new fields are stored, so that no edit undoes another.
-    editing: tokio::sync::Mutex<()>,
 }
 
 impl App {
     pub fn new(mailbox: Mailbox, store: Store, leadership: Option<Leadership>) -> Self {
-        Self { mailbox, store, started_at: Wall::now(), user: own_name(), leadership, editing: Default::default() }
-    }
-
-    /// Runs on another thread what could hold up the loop: long work, and reads, which wait for the writer.
-    async fn work<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let store = self.store.clone();
-        let done = tokio::task::spawn_blocking(move || work(&store)).await;
-        done.unwrap_or_else(|error| Err(Refusal::new(Code::Internal, error.to_string())))
+        Self { mailbox, store, started_at: Wall::now(), user: own_name(), leadership }
     }
 }
 

@@ -46,10 +46,7 @@ pub async fn task(mut call: Call) -> Answer {
         });
         (accepted, view)
     };
-    let turn = if replace { Some(call.app.editing.lock().await) } else { None };
-    let answer = accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await?;
-    drop(turn);
-    match answer {
+    match accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await? {
         (_, Some(view)) => Ok(created_if(true, json(&view))),
         (Accepted { id, .. }, None) => match views::tasks(&call, &[id], views::Detail::Listed).await?.0.pop() {
             Some(view) => call.large_json(view).await,
