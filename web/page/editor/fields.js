@@ -13,7 +13,7 @@ const TEXT = {
   show: (value) => (typeof value === "object" ? commandLine(value) : String(value)),
 };
 /** @type {Kind} */
-const NUMBER = { read: (text) => (Number.isFinite(Number(text)) ? Number(text) : text), show: String };
+const NUMBER = { read: (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text), show: String };
 /** @type {Kind} */
 const LIST = {
   read: (text) =>

@@ -83,3 +83,7 @@ export function commandLine(command) {
 
 /** Another owner's task may have neither a name nor a command to show. @param {Task} task */
 export const title = (task) => task.name ?? (commandLine(task.command) || `${task.owner}'s task`);
+
+/** So far, if it has not ended. @param {import("../../types.js").Attempt} attempt */
+export const runTime = ({ run_seconds, started_at, finished_at }) =>
+  duration(run_seconds ?? secondsBetween(started_at, finished_at));

@@ -38,6 +38,9 @@ export const tag = (text, colour = "waiting") => h("span", { class: `tag ${colou
 /** @param {number} id @param {Child} [text] */
 export const taskLink = (id, text = `task ${id}`) => h("a", { href: href(`tasks/${id}`) }, text);
 
+/** @param {number[]} ids */
+export const taskLinks = (ids) => ids.map((id, index) => [index ? ", " : "", taskLink(id, id)]);
+
 /** @param {number} id @param {Child} [text] */
 export const jobLink = (id, text = `job ${id}`) => h("a", { href: href(`jobs/${id}`) }, text);
 

@@ -16,11 +16,19 @@ export class Log {
   element = h("pre", { class: "log", tabindex: 0, "aria-label": "Log" });
   #path = "";
   #reading = new AbortController();
+  #following = false;
   #closed;
 
   /** @param {AbortSignal} signal */
   constructor(signal) {
     this.#closed = signal;
+    // A browser has six connections for all its tabs, so a hidden one gives its stream up until it is shown again.
+    const rest = () => {
+      if (!document.hidden || !this.#following) return;
+      this.#reading.abort();
+      this.#path = "";
+    };
+    document.addEventListener("visibilitychange", rest, { signal });
   }
 
   /** Follows this attempt, unless it does already. A stream that broke is opened again. @param {number} task @param {number} attempt */
@@ -28,6 +36,7 @@ export class Log {
     const path = logPath(task, attempt, true);
     if (path === this.#path) return;
     this.#path = path;
+    this.#following = true;
     this.#reading.abort();
     this.#reading = new AbortController();
     const signal = AbortSignal.any([this.#closed, this.#reading.signal]);
@@ -53,6 +62,7 @@ export class Log {
       text = (text + chunk?.value).slice(-KEPT);
       timer ??= setTimeout(paint, PAINT_EVERY);
     }
+    this.#following = false;
   }
 
   /** @param {string} text */

@@ -1,16 +1,13 @@
 // Why a task is not running, and how its attempts ended, in words and with links.
 
 import { capital, clock, count, percent } from "../lib/format.js";
-import { taskLink } from "./basics.js";
+import { taskLink, taskLinks } from "./basics.js";
 
 /** @import { Child } from "../lib/dom.js" */
 /** @import { Attempt, Cause, Task } from "../../types.js" */
 
 /** @param {number[]} ids */
-const links = (ids) => [
-  ids.length > 1 ? "tasks " : "task ",
-  ids.map((id, index) => [index ? ", " : "", taskLink(id, id)]),
-];
+const links = (ids) => [ids.length > 1 ? "tasks " : "task ", taskLinks(ids)];
 
 /** @param {string} what @param {{free: string | number, holders: number[]}} shortage */
 const short = (what, { free, holders }) => [

@@ -2,11 +2,11 @@
 
 import { get } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
-import { clock, commandLine, duration, secondsBetween, size, title } from "../lib/format.js";
+import { clock, commandLine, duration, runTime, size, title } from "../lib/format.js";
 import { live, refresh } from "../lib/live.js";
 import { stateAfter } from "../lib/states.js";
-import { taskActions } from "./actions.js";
-import { card, chip, facts, header, jobLink, muted, state, table, tag, taskLink } from "./basics.js";
+import { taskActions } from "./orders.js";
+import { card, chip, facts, header, jobLink, muted, state, table, tag, taskLinks } from "./basics.js";
 import { Log, logPath } from "./log.js";
 import { cause, outcome, outlook } from "./reason.js";
 
@@ -72,7 +72,7 @@ function attempts(task, shown, choose) {
       ],
     ],
     ["Started", "9rem", (it) => clock(it.started_at, { seconds: true })],
-    ["Ran", "5.5rem", (it) => duration(it.run_seconds ?? secondsBetween(it.started_at, it.finished_at))],
+    ["Ran", "5.5rem", runTime],
     ["CPU time", "6rem", (it) => it.cpu_seconds != null && duration(it.cpu_seconds)],
     ["Peak memory", "7.5rem", (it) => it.peak_memory_bytes != null && size(it.peak_memory_bytes)],
     ["Node", "9rem", (it) => it.node],
@@ -98,6 +98,6 @@ function fieldValue(name, value) {
   if (name === "umask") return Number(value).toString(8).padStart(3, "0");
   if (!Array.isArray(value)) return typeof value === "object" ? JSON.stringify(value) : String(value);
   if (!name.startsWith("after")) return value.join(", ");
-  const listed = value.slice(0, LISTED_DEPENDENCIES).map((id, index) => [index ? ", " : "", taskLink(id, id)]);
+  const listed = taskLinks(value.slice(0, LISTED_DEPENDENCIES));
   return [listed, value.length > listed.length && ` and ${value.length - listed.length} more`];
 }

@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { commandLine, duration, secondsBetween, title } from "../lib/format.js";
+import { commandLine, runTime, title } from "../lib/format.js";
 import { UNSTARTED } from "../lib/states.js";
 import { jobLink, muted, state, table, tag, taskLink, when } from "./basics.js";
 import { cause, outcome } from "./reason.js";
@@ -32,7 +32,7 @@ export const taskTable = (tasks, columns) =>
 function detail({ reason, attempts }) {
   const last = attempts.at(-1);
   if (reason || !last) return reason && cause(reason);
-  const ran = duration(last.run_seconds ?? secondsBetween(last.started_at, last.finished_at));
+  const ran = runTime(last);
   if (!last.outcome) return `Running for ${ran}`;
   if (last.outcome === "spawn") return last.message ?? outcome(last);
   return last.outcome === "success" ? `Took ${ran}` : `${outcome(last)} after ${ran}`;

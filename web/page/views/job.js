@@ -7,7 +7,7 @@ import { count, total } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { href } from "../lib/route.js";
 import { STATES } from "../lib/states.js";
-import { jobActions } from "../parts/actions.js";
+import { jobActions } from "../parts/orders.js";
 import { empty, header, muted, state, stateBar } from "../parts/basics.js";
 import { planSummary } from "../parts/plan.js";
 import { showTask } from "../parts/task-detail.js";

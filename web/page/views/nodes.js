@@ -17,7 +17,7 @@ export function nodes({ root, signal }) {
         ? h(
             "div",
             { class: "columns" },
-            nodes.map((node) => nodeCard(node, nodes.length > 1)),
+            nodes.map((node) => nodeCard(node, nodes.length > 1 && !drained)),
           )
         : h("section", { class: "card" }, empty("No node has connected", "Tasks stay queued until a runner does.")),
     ];
@@ -32,8 +32,8 @@ function drainButton(drained, node) {
   });
 }
 
-/** @param {import("../../types.js").Machine} node @param {boolean} oneOfMany */
-function nodeCard(node, oneOfMany) {
+/** @param {import("../../types.js").Machine} node @param {boolean} drainsAlone */
+function nodeCard(node, drainsAlone) {
   const resources = Object.entries(node.resources).map(([name, { reserved, budget }]) => meter(name, reserved, budget));
   return card(
     node.name,
@@ -42,7 +42,7 @@ function nodeCard(node, oneOfMany) {
       { class: "tools" },
       node.drained && tag("drained", "paused"),
       node.connected ? tag("connected", "succeeded") : tag("unreachable", "failed"),
-      oneOfMany && drainButton(node.drained, node.name),
+      drainsAlone && drainButton(node.drained, node.name),
     ),
     h("div", { class: "card-body" }, budgetMeters(node), resources),
     facts([

@@ -7,9 +7,9 @@ import { live } from "../lib/live.js";
 import { href } from "../lib/route.js";
 import { QUEUES, UNFINISHED } from "../lib/states.js";
 import { budgetMeters, card, empty, header, muted, stateBar, tag } from "../parts/basics.js";
+import { eventTable, latestEvents } from "../parts/event-table.js";
 import { cause } from "../parts/reason.js";
 import { taskTable } from "../parts/task-table.js";
-import { eventTable, latestEvents } from "./events.js";
 
 /** @import { Queue, State, Status, TaskPage } from "../../types.js" */
 
