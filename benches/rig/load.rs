@@ -15,7 +15,7 @@ pub const TASK: &str = r#"{"command":["gzip","--best","/var/log/archive/2027-01-
 pub type Connection = BufReader<UnixStream>;
 
 pub fn connect(socket: &Path) -> Connection {
-    BufReader::new(UnixStream::connect(socket).unwrap())
+    BufReader::new(duly::protocol::paths::connect(socket).unwrap())
 }
 
 /// Requests a second. `answer` reads the answer to one, and panics unless it was accepted.

@@ -1,4 +1,4 @@
-//! What the benchmarks share. They drive the built program as a user would, and import nothing from the crate.
+//! What the benchmarks share. They drive the built program as a user would.
 //!
 //! Each takes words that pick some of its groups, `--once` for a single round, and `--quick`, which only shows that it
 //! still runs. `DULY_BINARY` names another build to measure.

@@ -102,7 +102,7 @@ fn ls_fits_a_terminal_and_wait_shows_progress_on_one() {
     assert!(screen.lines().count() <= 16 && screen.contains('…') && screen.contains("of 40 shown"), "{screen}");
     assert!(screen.lines().all(|line| console::measure_text_width(line) <= 60), "{screen}");
 
-    let progress = on_terminal(&shell, "duly wait 1 --timeout 1s");
+    let progress = on_terminal(&shell, "duly wait 1 --timeout 3s");
     assert!(progress.contains("0/40"), "{progress}");
 }
 

@@ -10,7 +10,7 @@ nobody() { HOME=/run/home setpriv --reuid 65534 --regid 65534 --clear-groups /ru
 socket() { "$@" status | sed -n 's/^socket *//p'; }
 
 /run/client daemon --state /run/state --socket /run/duly/duly.sock > /dev/null 2>&1 &
-await test -S /run/duly/duly.sock
+await /run/client --socket /run/duly/duly.sock status
 socket /run/client
 nobody ls; ls /run/home/.local 2> /dev/null
 chmod 700 /run/duly; nobody ls

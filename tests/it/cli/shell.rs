@@ -17,7 +17,7 @@ program duly "exec '$0' --user \"\$@\""
 program await 'until "$@" > /dev/null 2>&1; do sleep 0.02; done'
 program gate 'exec await test -e "$1"'
 program is 'duly show $1 | head -1 | grep -q ": $2"'
-program gone '! grep -qs "^State:.[^Z]" /proc/$1/task/*/status'
+program gone '! grep -qs "^State:.[^ZX]" /proc/$1/task/*/status'
 program pid 'duly status | sed -n "s/^daemon.* pid \([0-9]*\).*/\1/p"'
 program crash 'pid=$(pid) && kill -9 $pid && await gone $pid'
 printf 'cpus = 2\nmemory = "4G"\n[peak]\nutilization = 1.0\n' > .config/duly/duly.toml

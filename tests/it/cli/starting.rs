@@ -20,7 +20,7 @@ fn the_daemon_keeps_nothing_of_the_command_that_started_it() {
     check(
         r#"$ mkdir doomed && cd doomed && A=1 duly add -- true 7> held && cd .. && rm -r doomed
            1
-           $ readlink /proc/$(pid)/cwd; ls -l /proc/$(pid)/fd | grep -c held; test $(cut -d' ' -f6 /proc/$(pid)/stat) = $(pid)
+           $ readlink /proc/$(pid)/cwd; ls -l /proc/$(pid)/fd 2> /dev/null | grep -c held; test $(cut -d' ' -f6 /proc/$(pid)/stat) = $(pid)
            /
            0
            $ B=2 duly run -c 'echo "[$A][$B]"'

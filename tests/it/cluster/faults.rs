@@ -194,7 +194,8 @@ fn a_silent_nodes_attempts_stand_until_it_is_removed_or_lost_after_passes() {
     assert_eq!([holder, next].map(|id| api.task(id).state), [State::Running, State::Queued]);
     assert!(api.events("").iter().any(|event| (event.topic, event.task) == (Topic::Silent, Some(holder))));
 
-    assert!(cluster.duly(leader, &["cluster", "remove", NAMES[silent]]).status.success());
+    let remove = || cluster.duly(leader, &["cluster", "remove", NAMES[silent]]).status.success();
+    until("its lease has run out", || remove().then_some(()));
     assert_eq!([holder, next].map(|id| api.finished(id).state), [State::Failed, State::Succeeded]);
-    assert_eq!(api.status().nodes.len(), 2);
+    cluster.until_status(leader, "it is forgotten", |status| status.nodes.len() == 2);
 }

@@ -55,6 +55,7 @@ fn etcd_stays_within_its_quota_and_a_new_node_takes_over() {
     cluster.until_connected(4);
     cluster.nodes[..3].iter_mut().for_each(|node| _ = node.end(SIGTERM));
     assert_eq!(cluster.leader(3), 3);
+    cluster.until_status(3, "there is room", |status| !status.disk_low);
     let api = cluster.api(3);
     assert_eq!(api.post(&format!("/v1/tasks/{kept}/edit"), json!({"at": "now"})).status, 200);
     assert_eq!((api.finished(kept).state, api.log(kept).len()), (State::Succeeded, 1_500_000));

@@ -77,7 +77,8 @@ fn a_node_is_drained_and_leaves() {
     assert!(cluster.duly(leaving, &["stop"]).status.success());
     assert!(cluster.nodes[leaving].exit().success());
     assert!(cluster.duly(staying, &["cluster", "remove", name]).status.success());
-    assert_eq!((api.status().nodes.len(), api.finished(api.sh("true")).state), (2, State::Succeeded));
+    cluster.until_status(staying, "it is forgotten", |status| status.nodes.len() == 2);
+    assert_eq!(api.finished(api.sh("true")).state, State::Succeeded);
 }
 
 #[test]
@@ -108,6 +109,7 @@ fn a_node_with_another_authoritys_certificate_is_not_let_in() {
     for file in ["pem", "key"].map(|ending| format!("{}.{ending}", NAMES[other])) {
         fs::copy(foreign.join(&file), ours.join(&file)).unwrap();
     }
+    cluster.nodes[other].write("daemon.log", "");
     cluster.nodes[other].restart(SIGKILL);
     until("etcd refuses it", || cluster.nodes[other].read("daemon.log").contains("no member of etcd").then_some(()));
     let status = cluster.api(leader).status();

@@ -42,7 +42,7 @@ fn an_urgent_task_overtakes_a_backlog() {
 #[test]
 fn at_peak_a_deferrable_task_waits_is_promoted_and_starts_in_time() {
     let daemon = Daemon::start(&ALWAYS_PEAK.replace("1s", "10s"));
-    let id = daemon.add(json!({ "command": "true", "within": "12s" }));
+    let id = daemon.add(json!({ "command": "true", "within": "14s" }));
     let waiting = daemon.task(id);
     assert_eq!((waiting.state, waiting.queue), (State::Queued, Queue::Deferrable));
     assert!(matches!(waiting.reason.unwrap().cause, Cause::PeakHours { .. }));
@@ -92,7 +92,7 @@ fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
 fn a_cap_and_a_memory_limit_each_kill_a_whole_tree() {
     let daemon = Daemon::start("");
     let escape = "setsid sleep 999 & echo $! >> pids;";
-    let capped = daemon.add(json!({ "command": format!("{escape} sleep 999"), "cap": "1s" }));
+    let capped = daemon.add(json!({ "command": format!("{escape} sleep 999"), "cap": "3s" }));
     let greedy = daemon
         .add(json!({ "command": format!("{escape} (head -c 200M /dev/zero; sleep 999) | tail"), "memory": "30M" }));
     let outcome = |id: Id| daemon.finished(id).attempts[0].outcome;

@@ -48,6 +48,8 @@ fn memory_descriptors_and_disk_stay_flat() {
         assert!(second[kind] <= first[kind] + slack, "{first:?} grew to {second:?}");
     }
     until("all has been removed", || (daemon.status().tasks.total() == 0).then_some(()));
-    until("the logs have gone too", || (disk_bytes(&daemon.state.join("runner")) < 512 << 10).then_some(()));
+    until("the logs have gone too", || {
+        (fs::read_dir(daemon.state.join("runner/logs")).unwrap().count() == 0).then_some(())
+    });
     assert_eq!(fs::read_dir(daemon.state.join("store/blobs")).unwrap().count(), 0);
 }

@@ -100,7 +100,8 @@ fn events_are_numbered_durable_and_can_be_followed() {
 #[test]
 fn old_events_go_and_their_numbers_are_not_used_again() {
     let mut daemon = Daemon::start("keep = '100ms'");
-    daemon.wait(&[daemon.sh("false")]);
+    daemon.sh("false");
+    daemon.wait(&[]);
     until("the event has gone", || daemon.events("after=0").is_empty().then_some(()));
     // A removal can be seen a moment before it is durable, and any further answer comes after that.
     assert!(daemon.events("").is_empty());

@@ -102,8 +102,10 @@ fn one_users_connections_bodies_and_unread_streams_do_not_stop_another() {
         let open = |request: &str| {
             daemon.connect().and_then(|mut stream| stream.write_all(request.as_bytes()).map(|()| stream))
         };
-        let held = Vec::from_iter(requests.iter().cycle().take(200).flat_map(|request| open(request)));
+        let mut held = Vec::from_iter(requests.iter().cycle().take(200).flat_map(|request| open(request)));
         until("it is refused", || {
+            // A probe may have had the place of one of those.
+            held.extend(open(requests[1]));
             let mut answer = String::new();
             open("GET /v1/status HTTP/1.0\r\n\r\n").ok()?.read_to_string(&mut answer).ok();
             answer.contains("nobody is at the limit of 125 connections").then_some(())

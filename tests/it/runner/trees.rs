@@ -53,11 +53,11 @@ fn kept_leftovers_survive_their_output_and_later_tasks() {
 fn a_cap_warns_and_then_kills_what_ignores_it() {
     let mut rig = Rig::start();
     let attempt = rig.begin_shell("trap '' TERM; sleep 999 & echo $! >>pids; wait", |launch| {
-        (launch.cap, launch.kill_grace) = (Some(Span::SECOND), Span::SECOND.scaled(0.2));
+        (launch.cap, launch.kill_grace) = (Some(Span::seconds(3)), Span::SECOND.scaled(0.2));
     });
     let end = rig.end(attempt);
     assert_eq!((end.outcome, end.signal), (Outcome::Cap, Some(libc::SIGKILL)));
-    assert!(end.ran >= Span::SECOND.scaled(1.2), "{end:?}");
+    assert!(end.ran >= Span::SECOND.scaled(3.2), "{end:?}");
     assert_eq!(state(rig.pids(1)[0]), None);
 }
 
@@ -65,8 +65,8 @@ fn a_cap_warns_and_then_kills_what_ignores_it() {
 fn stated_memory_limits_the_sum_of_the_tree() {
     let mut rig = Rig::start();
     // `tail` holds the line that it has read for as long as its input is open.
-    let hog = "(head -c 30000000 /dev/zero; sleep 999) | tail -n 1 & echo $! >>pids";
-    let attempt = rig.begin_shell(&format!("{hog}; {hog}; wait"), |launch| launch.memory_limit = Some(Size(48 << 20)));
+    let hog = "(head -c 30000000 /dev/zero; sleep 999) | sh -c 'echo $$ >>pids; exec tail -n 1' &";
+    let attempt = rig.begin_shell(&format!("{hog} {hog} wait"), |launch| launch.memory_limit = Some(Size(48 << 20)));
     let end = rig.end(attempt);
     assert_eq!(end.outcome, Outcome::Memory);
     assert!(end.peak_memory > Size(40 << 20), "{end:?}");

@@ -20,12 +20,14 @@ check "the configuration is kept" 3.0 field cpus_budget duly status
 touch /home/alice/upgraded
 check "the running task ends well" success outcome "$task"
 check "with all of its log" $'before\nafter' duly logs "$task"
-systemctl restart duly
-check "an idle runner is upgraded by the next restart" /usr/bin/duly readlink "/proc/$(pid_of duly-runner)/exe"
+systemctl stop duly
+check "an idle runner exits with its daemon" '' eventually test ! -d "/proc/$runner"
+systemctl start duly
+check "the next runner is the new program" /usr/bin/duly readlink "/proc/$(pid_of duly-runner)/exe"
 
 eventually is_in running "$(as alice duly add -- sleep 999)"
 check "it is purged" 0 status_of dpkg --purge duly
 check "no process is left" '' pgrep -a 'duly|sleep'
-check "no file is left" '' find /etc /usr /run /var/lib /sys/fs/cgroup -name '*duly*'
+check "no file is left" '' find /etc /usr /run /var/lib /sys/fs/cgroup -ignore_readdir_race -name '*duly*'
 check "no unit is left" '' systemctl list-units --all --no-legend 'duly*'
 finish

@@ -18,6 +18,7 @@ import traceback
 STARTS = "/run/starts"
 LARGE = 100_000
 speaking = threading.Lock()
+answered = threading.Event()
 
 
 class Daemon(http.client.HTTPConnection):
@@ -105,6 +106,7 @@ def submit(prefix, kinds):
     for number in range(sys.maxsize):
         name, kind = f"{prefix}{number}", random.choices(list(kinds), kinds.values())[0]
         report(id=daemon.call("/v1/tasks", task(name, kind))["id"], name=name, kind=kind)
+        answered.set()
 
 
 def churn(prefix):
@@ -138,11 +140,9 @@ def work_and_cut(round):
     jobs = [(hear_starts,), (churn, f"churn{round}-")] + [(submit, f"{round}-{n}-", kinds) for n in range(2)]
     for target, *arguments in jobs:
         threading.Thread(target=target, args=arguments, daemon=True).start()
-    time.sleep(random.uniform(1, 5))
+    assert answered.wait(120), "no task was acknowledged"
+    time.sleep(random.uniform(3, 6))
     with open("/proc/sysrq-trigger", "w") as switch:
-        with speaking:
-            print("cutting", flush=True)
-        time.sleep(0.3)  # for that line to leave the machine; the work goes on
         switch.write("b")
 
 
