@@ -246,7 +246,7 @@ impl Core {
     fn absorb(&mut self) {
         let output = self.scheduler.take_output();
         for change in output.changes {
-            if let Change::Task(task) = &change {
+            if let Change::Edit(task) = &change {
                 self.runners.edited(task.outline.id);
                 self.watchers.wake(task.outline.id);
             }

@@ -61,7 +61,7 @@ impl Outbox {
         self.sent.iter().sum::<usize>() + self.gathered.len() > CONGESTED
     }
 
-    /// A task that has just been submitted or edited.
+    /// A task that has just been submitted.
     pub fn gathered_task(&self, id: Id) -> Option<&Task> {
         self.gathered.iter().rev().find_map(|entry| match entry {
             Entry::Change(Change::Task(task)) if task.outline.id == id => Some(&**task),

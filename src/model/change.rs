@@ -16,8 +16,9 @@ pub enum Change {
     LastId(Id),
     Job(Job),
     RemoveJob(Id),
-    /// A new task, or an edit of one.
     Task(Box<Task>),
+    /// In place of the task of its id.
+    Edit(Box<Task>),
     Progress(Id, Progress),
     Attempt(Box<Attempt>),
     /// With its progress and attempts. It need not exist.

@@ -51,7 +51,7 @@ pub fn overwrite(id: Id, submitted: Now, fields: &Submission, life: &mut Lifecyc
     life.tasks.put(&outline, progress);
     life.timers.set_at(id, outline.at.filter(|at| *at > now.wall));
     life.graph.relink(id, outline.after.clone(), &life.tasks);
-    life.out.change(Change::Task(Task { outline, body: draft.body.clone() }.into()));
+    life.out.change(Change::Edit(Task { outline, body: draft.body.clone() }.into()));
     life.settle(id, now);
     Ok(())
 }

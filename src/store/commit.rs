@@ -87,7 +87,12 @@ impl<'a> Resolver<'a> {
             Change::LastId(id) => self.put(vec![keys::LAST_ID], &id),
             Change::Job(job) => self.put(keys::numbered(keys::JOB, job.id.0), &job),
             Change::RemoveJob(id) => self.delete(keys::numbered(keys::JOB, id.0))?,
-            Change::Task(task) => self.put_task(&task)?,
+            Change::Task(task) => self.put_task(&task),
+            Change::Edit(task) => {
+                self.release(task.outline.id)?;
+                self.clear_parts(&keys::definition(keys::task(task.outline.id)))?;
+                self.put_task(&task);
+            }
             Change::Progress(id, progress) => self.put(keys::standing(keys::task(id)), &progress),
             Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,
             Change::RemoveTask(id) => {
@@ -117,27 +122,21 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn put_task(&mut self, Task { outline, body }: &Task) -> Result<()> {
-        let key = keys::definition(keys::task(outline.id));
-        if self.release(outline.id)? {
-            self.delete(key.clone())?;
-        }
+    fn put_task(&mut self, Task { outline, body }: &Task) {
         for blob in records::blobs(body).into_iter().flatten() {
             let (gained, bytes) = self.references.entry(blob.digest()).or_default();
             *gained += 1;
             bytes.get_or_insert_with(|| blob.clone());
         }
-        self.put(key, &(outline, BodyRecord::of(body)));
-        Ok(())
+        self.put(keys::definition(keys::task(outline.id)), &(outline, BodyRecord::of(body)));
     }
 
-    /// Gives up the blobs of a task, and says whether there is such a task.
-    fn release(&mut self, id: Id) -> Result<bool> {
-        let Some(body) = self.body(id)? else { return Ok(false) };
-        for digest in body.blobs.into_iter().flatten() {
+    /// Gives up the blobs of a task, if there is such a task.
+    fn release(&mut self, id: Id) -> Result<()> {
+        for digest in self.body(id)?.into_iter().flat_map(|body| body.blobs).flatten() {
             self.references.entry(digest).or_default().0 -= 1;
         }
-        Ok(true)
+        Ok(())
     }
 
     fn body(&self, id: Id) -> Result<Option<BodyRecord<'static>>> {
@@ -161,11 +160,14 @@ impl<'a> Resolver<'a> {
     }
 
     fn replace(&mut self, key: Key, record: &impl Serialize) -> Result<()> {
-        if self.raw(&key)?.is_some_and(|first| values::has_parts(&first)) {
-            self.delete(key.clone())?;
-        }
+        self.clear_parts(&key)?;
         self.put(key, record);
         Ok(())
+    }
+
+    /// Before a record is written again, perhaps with fewer.
+    fn clear_parts(&mut self, key: &Key) -> Result<()> {
+        if self.raw(key)?.is_some_and(|first| values::has_parts(&first)) { self.delete(key.clone()) } else { Ok(()) }
     }
 
     /// Deletes a record with its parts, or a group with its records.

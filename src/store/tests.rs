@@ -92,9 +92,12 @@ fn a_blob_is_stored_once_and_goes_with_its_last_task() {
     assert_eq!(tables(writer.store()), "bqrtt");
     commit(&mut writer, [Change::RemoveTask(Id(1)), Change::RemoveTask(Id(1)), Change::RemoveTask(Id(9))]);
     assert_eq!(tables(writer.store()), "bqrt");
-    commit(&mut writer, [put(task(2, &"long".repeat(2_000), "edited"))]);
+    commit(&mut writer, [Change::Edit(task(2, &"long".repeat(2_000), "edited").into())]);
     assert_eq!(tables(writer.store()), "bqrttt");
-    commit(&mut writer, [put(task(2, "short", "edited")), put(task(3, "c", "brief")), Change::RemoveTask(Id(3))]);
+    commit(
+        &mut writer,
+        [Change::Edit(task(2, "short", "edited").into()), put(task(3, "c", "brief")), Change::RemoveTask(Id(3))],
+    );
     assert_eq!(tables(writer.store()), "bqrt");
     commit(&mut writer, [Change::RemoveTask(Id(2))]);
     assert_eq!(tables(writer.store()), "q");

@@ -72,9 +72,10 @@ impl Writer {
         }
         values::split(vec![keys::SEQUENCE], &sequence, |key, value| drop(writes.insert(Raw(key), Some(Raw(value)))));
         self.reserve.adjust(self.store.folder())?;
-        let is_durable = self.journal.append(&writes)?;
-        recent_of(&self.store).extend(writes);
-        if !is_durable {
+        if self.journal.append(&writes)? {
+            recent_of(&self.store).extend(writes);
+        } else {
+            recent_of(&self.store).append(&mut writes);
             self.hand_over()?;
         }
         (self.sequence, self.has_failed) = (sequence, false);

@@ -26,10 +26,11 @@ impl Disk {
             Change::RemoveJob(id) => _ = self.others.remove(&format!("job {id}")),
             Change::RemoveKey(digest) => _ = self.others.remove(&format!("key {digest:?}")),
             Change::RemoveLesson(digest) => _ = self.others.remove(&format!("lesson {digest:?}")),
-            Change::Task(task) => match self.tasks.get_mut(&task.outline.id) {
-                Some(stored) => stored.0 = *task,
-                None => _ = self.tasks.insert(task.outline.id, (*task, None, Vec::new())),
-            },
+            Change::Task(task) => assert!(self.tasks.insert(task.outline.id, (*task, None, Vec::new())).is_none()),
+            Change::Edit(task) => {
+                let id = task.outline.id;
+                self.tasks.get_mut(&id).unwrap().0 = *task;
+            }
             Change::Progress(id, progress) => self.tasks.get_mut(&id).unwrap().1 = Some(progress),
             Change::Attempt(attempt) => {
                 let attempts = &mut self.tasks.get_mut(&attempt.id.task).unwrap().2;
