@@ -63,6 +63,10 @@ impl Extent {
         position.is_multiple_of(self.block())
     }
 
+    pub fn opens_ring(self, position: u64) -> bool {
+        position == self.parts().0 * self.block()
+    }
+
     /// Where the frame after one that ends here starts: a block's last few bytes stay unused.
     pub fn next_frame(self, position: u64) -> u64 {
         let room = self.room(position);

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, ErrorKind, IoSlice},
     os::fd::OwnedFd,
+    thread,
 };
 
 use nix::sys::{statvfs::fstatvfs, uio::pwritev};
@@ -85,6 +86,11 @@ impl Writer {
             let length = marked + (HEADER + piece.len()) as u64;
             if pwritev(&*file, &parts[if marked > 0 { 0 } else { 2 }..], extent.offset(at) as _)? as u64 != length {
                 return Err(ErrorKind::StorageFull.into());
+            }
+            if extent.opens_ring(at) {
+                // What comes before is final, so the sync that the result waits for can be spared it.
+                let path = self.logs.path(self.attempt);
+                _ = thread::Builder::new().spawn(move || File::open(path)?.sync_data());
             }
             let place = extent.place(at) as usize;
             self.kept.resize(self.kept.len().max(place + 1), 0);
