@@ -1,8 +1,9 @@
 //! A cgroup v2 for each attempt, inside a subtree that was delegated to the runner and nowhere else.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io::{self, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -38,6 +39,8 @@ impl Subtree {
     pub fn create(&self, marker: Marker, cpus: Cpus, memory_limit: Option<Size>) -> io::Result<Cgroup> {
         let cgroup = Cgroup(self.0.join(marker.to_string()));
         fs::create_dir(&cgroup.0)?;
+        // Whatever the umask: runtimes read their limits here, to size their heaps.
+        fs::set_permissions(&cgroup.0, Permissions::from_mode(0o755))?;
         if cpus != Cpus::ONE {
             write(&cgroup.0, "cpu.weight", (cpus.count() * WEIGHT).round().clamp(1.0, 10_000.0))?;
         }
