@@ -211,8 +211,10 @@ impl Client {
         })
     }
 
+    /// A question that met a dying daemon is put once more, to its successor.
     pub fn call(&self, request: &Request) -> Result<Answer> {
-        self.send(request)?.whole()
+        let ask = || self.send(request)?.whole();
+        ask().or_else(|error| if error.is::<Lost>() && request.method == Method::GET { ask() } else { Err(error) })
     }
 
     pub fn fetch<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
