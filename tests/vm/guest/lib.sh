@@ -6,7 +6,7 @@ cd /
 
 as() { setpriv --reuid "$1" --regid "$1" --init-groups env -i -C "/home/$1" HOME="/home/$1" PATH="$PATH" "${@:2}"; }
 # The same in a login session, which has the user's own systemd.
-logged_in() { systemd-run --quiet --wait --pipe --uid "$1" -p PAMName=login -p WorkingDirectory=~ "${@:2}"; }
+logged_in() { systemd-run --quiet --wait --pipe --uid "$1" -p PAMName=login -p "WorkingDirectory=/home/$1" "${@:2}"; }
 
 # check WHAT PATTERN COMMAND...: all that the command prints must match the extended regular expression.
 check() {
