@@ -42,10 +42,7 @@ use self::{
     mailbox::{Letter, Mailbox},
     process::Process,
 };
-use crate::{
-    model::{Node, Span, Time, Wall},
-    store::Writer,
-};
+use crate::model::{Node, Span, Time, Wall};
 
 pub fn main(options: Options) -> Result<()> {
     logging::start();
@@ -75,7 +72,7 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let folder = process.store_folder()?;
     let advise = |error: crate::store::Error| anyhow!(error.advice(&folder));
 
-    let mut writer = Writer::open(service::take_store(&folder, &process.socket)?).map_err(advise)?;
+    let mut writer = service::open_store(&folder, &process.socket)?;
     let (store, (mailbox, letters)) = (writer.store().clone(), Mailbox::new());
     let batches = committer::start(move |entries| writer.apply(writer.resolve(entries)?), mailbox.clone())?;
     let app = Arc::new(App::new(mailbox.clone(), store.clone(), None));

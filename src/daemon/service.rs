@@ -4,19 +4,37 @@ use std::{
     env,
     io::{self, Read, Write},
     os::unix::net::UnixListener,
+    panic,
     path::Path,
-    thread,
+    process, thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
 
-use crate::{protocol::paths, store::Lock};
+use crate::{
+    protocol::paths,
+    store::{self, Lock, Writer},
+};
+
+/// sled panics at some kinds of damage, and a release build cannot catch that, so the hook gives the advice.
+pub fn open_store(folder: &Path, socket: &Path) -> Result<Writer> {
+    let lock = take_store(folder, socket)?;
+    let (usual, damaged) = (panic::take_hook(), folder.to_owned());
+    panic::set_hook(Box::new(move |panic| {
+        let cause = format!("its log cannot be read ({})", panic.payload_as_str().unwrap_or_default());
+        log::error!("{}", store::Error::Damaged(cause).advice(&damaged));
+        process::exit(1);
+    }));
+    let writer = Writer::open(lock);
+    panic::set_hook(usual);
+    writer.map_err(|error| anyhow!(error.advice(folder)))
+}
 
 /// Waits for a daemon that is starting or stopping to finish doing so, and gives way to one that answers.
-pub fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {
+fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {
     const PATIENCE: Duration = Duration::from_secs(15);
     let began = Instant::now();
     loop {

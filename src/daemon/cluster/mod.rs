@@ -18,7 +18,7 @@ mod upstream;
 
 use std::{io, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use sd_notify::NotifyState;
 use tokio::{
     net::{TcpListener, UnixStream},
@@ -36,10 +36,7 @@ use super::{
     process::Process,
     service,
 };
-use crate::{
-    model::{Cluster, Owner, Settings},
-    store::Writer,
-};
+use crate::model::{Cluster, Owner, Settings};
 
 /// What the parts of a node share.
 struct Agent {
@@ -63,9 +60,7 @@ pub(super) async fn serve(mut process: Process, cluster: Cluster) -> Result<()> 
     let credentials = Credentials::read(&cluster.certificates, &cluster.node)?;
     let tls = Tls::new(&credentials).with_context(|| format!("cannot use {}", cluster.certificates.display()))?;
     let etcd = Etcd::connect(&cluster.etcd, &credentials).await?;
-    let lock = service::take_store(&folder, &process.socket)?;
-    let writer = Writer::open(lock).map_err(|error| anyhow!(error.advice(&folder)))?;
-    let replica = Replica::new(writer, etcd.clone());
+    let replica = Replica::new(service::open_store(&folder, &process.socket)?, etcd.clone());
     let peers = TcpListener::bind(cluster.listen).await;
     let peers = peers.with_context(|| format!("cannot listen on {}, the `cluster.listen` address", cluster.listen))?;
 

@@ -78,6 +78,25 @@ fn a_damaged_or_newer_store_is_refused_with_advice() {
     }
 }
 
+/// They leave sled with pages that nothing describes, at which it panics.
+#[test]
+fn a_large_store_with_holes_is_refused_with_advice() {
+    let mut daemon = Daemon::start("");
+    for _ in 0..3 {
+        let task = |n| json!({ "command": format!("echo {n}"), "at": "1h" });
+        daemon.submit(json!({ "tasks": Vec::from_iter((0..3000).map(task)) }));
+    }
+    daemon.end(Signal::SIGKILL);
+    let log = daemon.state.join("store/db");
+    let mut bytes = fs::read(&log).unwrap();
+    bytes.chunks_exact_mut(256 << 10).for_each(|chunk| chunk[128 << 10..][..4096].fill(0));
+    fs::write(log, bytes).unwrap();
+    for _again in 0..2 {
+        let complaint = daemon.fail_to_start();
+        assert!(complaint.contains("is damaged") && complaint.contains("backup"), "{complaint}");
+    }
+}
+
 #[test]
 fn a_reload_takes_a_good_file_and_refuses_a_bad_one() {
     let mut daemon = Daemon::new("cpus = 0");
