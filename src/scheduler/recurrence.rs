@@ -62,17 +62,20 @@ impl Recurrence {
         }
     }
 
+    pub fn find(&self, owner: &Owner, name: &str) -> Option<&Recurring> {
+        self.schedules.get(owner)?.get(name)
+    }
+
     pub fn get(&self, owner: &Owner, name: &str) -> Result<&Recurring, Refusal> {
-        let owned = self.schedules.get(owner);
-        owned.and_then(|owned| owned.get(name)).ok_or_else(|| {
-            let hint = suggestion(name, owned.into_iter().flatten().map(|(name, _)| name.as_str()));
+        self.find(owner, name).ok_or_else(|| {
+            let hint = suggestion(name, self.schedules.get(owner).into_iter().flatten().map(|(name, _)| name.as_str()));
             Refusal::new(Code::NotFound, format!("there is no schedule {name:?}{hint}"))
         })
     }
 
     pub fn put(&mut self, schedule: Schedule, life: &mut Lifecycle, now: Now) -> Result<bool, Refusal> {
         let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-        let replaced = self.schedules.get(&owner).and_then(|owned| owned.get(&name)).map_or(0, Recurring::size);
+        let replaced = self.find(&owner, &name).map_or(0, Recurring::size);
         if self.tasks.get(&owner).unwrap_or(&0) - replaced + schedule.submission.tasks.len() > MOST_TASKS {
             let message = format!("one owner's schedules would have more tasks than the limit of {MOST_TASKS}");
             return Err(Refusal::new(Code::TooMany, message));

@@ -169,7 +169,7 @@ impl<'a> Survey<'a> {
 
     /// Unlike `schedule`, it does not search for a name to suggest.
     pub fn has_schedule(&self, owner: &Owner, name: &str) -> bool {
-        self.recurrence.schedules.get(owner).is_some_and(|owned| owned.contains_key(name))
+        self.recurrence.find(owner, name).is_some()
     }
 
     /// By owner and name.
