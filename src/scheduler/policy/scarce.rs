@@ -57,10 +57,11 @@ impl Scarce {
     /// A good that promoted tasks already keep busy plays no part.
     pub fn latest_start(&self, shape: &Shape, total: &Total, typical: Span) -> Option<Time> {
         let latest = |(good, _, name)| {
-            let (workload, units) = match good {
-                Good::Memory => (self.0.get(&good)?, memory_units(total.memory) * PACKING),
-                Good::Resource(_) => (self.0.get(&good)?, total.units_of(name)),
-                Good::Lock(..) => (self.0.get(&good)?, 1.0),
+            let workload = self.0.get(&good)?;
+            let units = match good {
+                Good::Memory => memory_units(total.memory) * PACKING,
+                Good::Resource(_) => total.units_of(name),
+                Good::Lock(..) => 1.0,
             };
             let has_room = workload.lane(Lane::Pressing).cpus() < 2.0 * units;
             has_room.then(|| workload.latest_start(workload.through(Lane::Open, typical), units, typical))?
