@@ -6,6 +6,7 @@ use std::{
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
@@ -27,6 +28,12 @@ use tempfile::TempDir;
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The program under test. `DULY_TEST_BINARY` names another build, to see that a test fails without its fix.
+pub fn binary() -> &'static str {
+    static PATH: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("DULY_TEST_BINARY").ok());
+    PATH.as_deref().unwrap_or(env!("CARGO_BIN_EXE_duly"))
+}
 
 pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -270,7 +277,7 @@ impl Daemon {
         let log = File::options().create(true).append(true).open(self.folder.join("daemon.log")).unwrap();
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(format!("{}\nexec \"$0\" daemon --config duly.toml --state \"$1\"", self.setup));
-        command.arg(env!("CARGO_BIN_EXE_duly")).arg(&self.state).current_dir(&self.folder);
+        command.arg(binary()).arg(&self.state).current_dir(&self.folder);
         command.env_remove("NOTIFY_SOCKET").env_remove("JOURNAL_STREAM");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         command

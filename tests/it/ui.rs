@@ -19,7 +19,7 @@ struct Ui {
 
 impl Ui {
     fn start(daemon: &Daemon) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_duly"));
+        let mut command = Command::new(crate::harness::binary());
         command.args(["ui", "--socket"]).arg(&daemon.socket).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut process = Process(command.spawn().unwrap());
         let link = BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();

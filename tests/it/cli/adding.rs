@@ -34,7 +34,7 @@ fn a_task_has_the_folder_variables_and_umask_of_its_submitter() {
 fn what_is_not_utf8_passes_through() {
     let shell = Shell::new();
     let odd = OsStr::from_bytes(b"a\x80b");
-    let mut add = shell.command(env!("CARGO_BIN_EXE_duly"));
+    let mut add = shell.command(crate::harness::binary());
     add.args(["add", "--user", "--wait", "--", "sh", "-c", r#"printf %s "$0 $VALUE""#]).arg(odd);
     assert!(add.env("VALUE", odd).env(odd, "unusable name").output().unwrap().status.success());
     shell.run("duly logs 1 > out");

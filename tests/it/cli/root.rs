@@ -32,6 +32,6 @@ fn the_systems_daemon_is_chosen_and_never_silently_passed_over() {
            /run/home/.local/state/duly/duly.sock
            duly: the system's daemon at /run/duly/duly.sock is not running; …
            /…/.local/state/duly/duly.sock"#,
-        env!("CARGO_BIN_EXE_duly")
+        crate::harness::binary()
     ));
 }

@@ -30,7 +30,7 @@ pub struct Shell {
 impl Shell {
     pub fn new() -> Self {
         let shell = Self { home: TempDir::new().unwrap() };
-        assert!(shell.command("sh").args(["-ec", PRELUDE, env!("CARGO_BIN_EXE_duly")]).status().unwrap().success());
+        assert!(shell.command("sh").args(["-ec", PRELUDE, crate::harness::binary()]).status().unwrap().success());
         shell
     }
 

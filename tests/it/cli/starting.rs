@@ -61,7 +61,7 @@ fn stop_returns_once_the_daemon_is_gone() {
 fn a_named_socket_is_used_and_never_replaced() {
     let shell = Shell::new();
     let list = |socket| {
-        shell.command(env!("CARGO_BIN_EXE_duly")).arg("ls").env("DULY_SOCKET", shell.path(socket)).output().unwrap()
+        shell.command(crate::harness::binary()).arg("ls").env("DULY_SOCKET", shell.path(socket)).output().unwrap()
     };
     let absent = list("absent.sock");
     assert_eq!(absent.status.code(), Some(1));

@@ -63,7 +63,7 @@ impl Cluster {
 
     pub fn with_quota(settings: &str, quota: u64) -> Self {
         let folder = TempDir::new().unwrap();
-        let mut certs = Command::new(env!("CARGO_BIN_EXE_duly"));
+        let mut certs = Command::new(crate::harness::binary());
         certs.args(["cluster", "certs", "certs"]).args(NAMES.map(|name| format!("{name}=127.0.0.1")));
         assert!(certs.current_dir(&folder).output().unwrap().status.success());
 
@@ -135,7 +135,7 @@ impl Cluster {
     }
 
     pub fn duly(&self, node: usize, arguments: &[&str]) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_duly"));
+        let mut command = Command::new(crate::harness::binary());
         command.arg("--socket").arg(&self.nodes[node].socket).args(arguments).env_remove("DULY_TASK_ID");
         command.current_dir(&self.folder).output().unwrap()
     }

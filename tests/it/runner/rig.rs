@@ -208,7 +208,7 @@ fn spawn(folder: &Path, setup: &str) -> Child {
     let script = format!("{setup}\nexec {scope} \"$0\" runner --state state {flag}");
     let mut shell = Command::new("/bin/sh");
     shell.env("DULY_LOG", "error");
-    shell.args(["-c", &script, env!("CARGO_BIN_EXE_duly")]).current_dir(folder).stdin(Stdio::null()).spawn().unwrap()
+    shell.args(["-c", &script, crate::harness::binary()]).current_dir(folder).stdin(Stdio::null()).spawn().unwrap()
 }
 
 fn encoded(message: &impl serde::Serialize) -> Vec<u8> {
