@@ -4,4 +4,5 @@ pub mod api;
 pub mod export;
 pub mod paths;
 pub mod runner;
+pub mod runner_v1;
 pub mod stream;

@@ -14,7 +14,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::runner::VERSION;
+
 pub const SYSTEM_SOCKET: &str = "/run/duly/duly.sock";
+pub const RUNNER_SOCKET: &str = "runner.sock";
 
 /// The state of the user's own daemon.
 pub fn user_state() -> io::Result<PathBuf> {
@@ -42,7 +45,19 @@ pub fn runner_state(state: &Path) -> PathBuf {
 }
 
 pub fn runner_socket(runner_state: &Path) -> PathBuf {
-    runner_state.join("runner.sock")
+    versioned(&runner_state.join(RUNNER_SOCKET), VERSION)
+}
+
+/// `runner-2.sock` for `runner.sock`: where a runner listens so that one of an older version can go on beside it.
+pub fn versioned(socket: &Path, version: u32) -> PathBuf {
+    let mut name = socket.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("-{version}.sock"));
+    socket.with_file_name(name)
+}
+
+/// The folder for all that runners of different versions do not share, which is everything but the logs.
+pub fn runner_folder(runner_state: &Path, version: u32) -> PathBuf {
+    if version == 1 { runner_state.into() } else { runner_state.join(format!("v{version}")) }
 }
 
 pub fn connect(socket: &Path) -> io::Result<UnixStream> {

@@ -1,7 +1,8 @@
 //! Messages between the daemon and a runner.
 //!
-//! Each is four bytes of length, least significant first, and then postcard. An upgraded daemon meets the old runner,
-//! so variants are only ever added at the end, and sent only to a runner whose `Hello` has a version that knows them.
+//! Each is four bytes of length, least significant first, and then MessagePack, with structs as arrays. A daemon talks
+//! only to a runner of its own `VERSION`, and that runner talks to an older one until its tasks have ended. So a new
+//! field goes at the end of its struct, with `#[serde(default)]`, and a release that changes any message raises `VERSION`.
 //!
 //! A connection's first message is a `Purpose`. The control connection then carries `Report`s and `Request`s.
 
@@ -11,7 +12,7 @@ use crate::model::{
     AttemptId, Blob, Cpus, End, Env, Id, Incarnation, Leftovers, Load, Owner, Raw, Size, Span, Usage, Wall,
 };
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Purpose {
@@ -137,14 +138,14 @@ pub struct Finished {
 pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     let start = buffer.len();
     buffer.extend([0; 4]);
-    postcard::to_io(message, &mut *buffer).expect("messages serialise");
+    rmp_serde::encode::write(buffer, message).expect("messages serialise");
     let length = (buffer.len() - start - 4) as u32;
     buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
 
 /// The first message in `buffer` and the number of bytes that it took, once all of it is there.
-pub fn decode<T: DeserializeOwned>(buffer: &[u8]) -> Result<Option<(T, usize)>, postcard::Error> {
+pub fn decode<T: DeserializeOwned>(buffer: &[u8]) -> Result<Option<(T, usize)>, rmp_serde::decode::Error> {
     let Some((length, rest)) = buffer.split_first_chunk() else { return Ok(None) };
     let Some(message) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
-    Ok(Some((postcard::from_bytes(message)?, 4 + message.len())))
+    Ok(Some((rmp_serde::from_slice(message)?, 4 + message.len())))
 }

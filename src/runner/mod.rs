@@ -27,7 +27,7 @@ use std::{
 use anyhow::{Context, bail};
 
 use self::{door::Door, poll::Poller, process::Account, server::Server};
-use crate::protocol::paths;
+use crate::protocol::{paths, runner::VERSION};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -54,7 +54,8 @@ pub fn main(options: Options) -> anyhow::Result<()> {
     let state = path::absolute(&options.state)?;
     let socket = path::absolute(options.listen.clone().unwrap_or_else(|| paths::runner_socket(&state)))?;
     std::env::set_current_dir("/")?;
-    let _lock = lock(&state).with_context(|| format!("cannot use {} for the runner's state", state.display()))?;
+    let folder = paths::runner_folder(&state, VERSION);
+    let _lock = lock(&folder).with_context(|| format!("cannot use {} for the runner's state", state.display()))?;
 
     let daemon = match &options.daemon_user {
         Some(name) => Account::find(name).with_context(|| format!("cannot serve a daemon of the user {name:?}"))?.uid,
@@ -75,9 +76,9 @@ pub fn main(options: Options) -> anyhow::Result<()> {
 }
 
 /// Waits a little, because a runner that is exiting closes its socket before it lets go of the lock.
-fn lock(state: &Path) -> anyhow::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(state)?;
-    let file = File::create(state.join("lock"))?;
+fn lock(folder: &Path) -> anyhow::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let file = File::create(folder.join("lock"))?;
     for _ in 0..500 {
         match file.try_lock() {
             Ok(()) => return Ok(file),

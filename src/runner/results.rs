@@ -9,16 +9,29 @@ use std::{
 };
 
 use anyhow::Context;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{AttemptId, Incarnation},
-    protocol::runner::Finished,
+    protocol::{
+        runner::{Finished, VERSION},
+        runner_v1,
+    },
 };
 
+const FILE: &str = "results";
 const CLEAN_EXITS_KEPT: usize = 64;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Contents {
+    clean: Vec<Incarnation>,
+    finished: Vec<Finished>,
+}
 
 pub struct Results {
     path: PathBuf,
+    /// Files of older runners that have been read in. They are removed once their contents are in this one.
+    inherited: Vec<PathBuf>,
     pub finished: BTreeMap<AttemptId, Finished>,
     pub clean: Vec<Incarnation>,
     /// Whether `finished` has changed since it was last saved, and whether that save held any.
@@ -29,17 +42,25 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn load(state: &Path) -> anyhow::Result<Self> {
-        let path = state.join("results");
-        let (clean, finished): (_, Vec<Finished>) = match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
-            bytes => postcard::from_bytes(&bytes?).with_context(|| {
-                format!("{} is damaged; remove it, and the attempts that it held are reported as lost", path.display())
-            })?,
-        };
+    pub fn load(folder: &Path) -> anyhow::Result<Self> {
+        let path = folder.join(FILE);
+        let Contents { clean, finished } = read(&path, VERSION)?.unwrap_or_default();
         let file_holds_some = !finished.is_empty();
         let finished = finished.into_iter().map(|result| (result.attempt, result)).collect();
-        Ok(Self { path, finished, clean, changed: false, file_holds_some, saving: false, retry_at: None })
+        let inherited = Vec::new();
+        Ok(Self { path, inherited, finished, clean, changed: false, file_holds_some, saving: false, retry_at: None })
+    }
+
+    /// Takes over what a runner of an older version left in its folder.
+    pub fn inherit(&mut self, folder: &Path, version: u32) -> anyhow::Result<()> {
+        let path = folder.join(FILE);
+        let Some(Contents { clean, finished }) = read(&path, version)? else { return Ok(()) };
+        self.clean.retain(|incarnation| !clean.contains(incarnation));
+        self.clean.extend(clean);
+        finished.into_iter().for_each(|result| self.keep(result));
+        self.inherited.push(path);
+        (self.changed, self.file_holds_some) = (true, true);
+        Ok(())
     }
 
     pub fn keep(&mut self, result: Finished) {
@@ -76,16 +97,29 @@ impl Results {
 
     fn save(&mut self) -> impl FnOnce() -> io::Result<()> + use<> {
         (self.changed, self.saving, self.file_holds_some) = (false, true, !self.finished.is_empty());
-        let finished: Vec<_> = self.finished.values().collect();
-        let bytes = postcard::to_stdvec(&(&self.clean, finished)).expect("results serialise");
-        let path = self.path.clone();
+        let contents = Contents { clean: self.clean.clone(), finished: self.finished.values().cloned().collect() };
+        let bytes = rmp_serde::to_vec(&contents).expect("results serialise");
+        let (path, inherited) = (self.path.clone(), self.inherited.clone());
         move || {
             let draft = path.with_extension("new");
             let mut file = File::create(&draft)?;
             file.write_all(&bytes)?;
             file.sync_data()?;
             fs::rename(draft, &path)?;
-            File::open(path.with_file_name("."))?.sync_all()
+            File::open(path.with_file_name("."))?.sync_all()?;
+            inherited.into_iter().for_each(|path| _ = fs::remove_file(path));
+            Ok(())
         }
     }
+}
+
+fn read(path: &Path, version: u32) -> anyhow::Result<Option<Contents>> {
+    let contents = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        bytes if version == 1 => runner_v1::decode_results(&bytes?),
+        bytes => rmp_serde::from_slice(&bytes?).map_err(Into::into),
+    };
+    contents.map(Some).with_context(|| {
+        format!("{} is damaged; remove it, and the attempts that it held are reported as lost", path.display())
+    })
 }

@@ -27,6 +27,7 @@ use super::{
 use crate::{
     model::{AttemptId, Id, Incarnation},
     protocol::{
+        paths,
         runner::{Finished, Hello, Purpose, Report, Request, VERSION, encode},
         stream::{MAX_PAYLOAD, Tag},
     },
@@ -90,9 +91,12 @@ impl Server {
         let (incarnation, logs, cgroups) = (Incarnation(fastrand::u64(1..)), Logs::open(state)?, subtree.is_some());
         let mut signals = poller.watch(signals, Source::Signals, 0);
         signals.want(Ready::EPOLLIN);
+        let folder = paths::runner_folder(state, VERSION);
+        let mut results = Results::load(&folder)?;
+        results.inherit(state, 1)?;
         Ok(Self {
-            supervisor: Supervisor::new(&poller, state, &logs, incarnation, descriptors, subtree)?,
-            results: Results::load(state)?,
+            supervisor: Supervisor::new(&poller, &folder, &logs, incarnation, descriptors, subtree)?,
+            results,
             disk: Disk::new(&poller)?,
             poller,
             door,

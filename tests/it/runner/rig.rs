@@ -61,7 +61,7 @@ impl Rig {
     }
 
     fn socket(&self) -> UnixStream {
-        let socket = until("the runner listens", || paths::connect(&self.path("state/runner.sock")).ok());
+        let socket = until("the runner listens", || paths::connect(&paths::runner_socket(&self.path("state"))).ok());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket
     }
@@ -104,7 +104,7 @@ impl Rig {
             control.read_exact(&mut length).unwrap();
             let mut message = vec![0; u32::from_le_bytes(length) as usize];
             control.read_exact(&mut message).unwrap();
-            self.passed_over.push_back(postcard::from_bytes(&message).unwrap());
+            self.passed_over.push_back(rmp_serde::from_slice(&message).unwrap());
         }
     }
 
