@@ -59,6 +59,7 @@ fn backlog(queued: u64) {
         inherited: None,
         late: false,
         warned: false,
+        pausable: true,
     };
     let settings = Settings { peak: Peak { utilization: 1.0, hours: Vec::new() }, ..Settings::default() };
     let (capacity, mut now) = (settings.capacity(Usage { cpus: Cpus(2_000), memory: Size(8 << 30) }), Now::default());
@@ -82,9 +83,9 @@ fn backlog(queued: u64) {
     });
     policy.enqueue(candidate(last + 1, now), now);
     let why = microseconds(1_000, |_| _ = black_box(policy.explain(Id(last + 1), true, now)));
-    let upcoming = microseconds(1_000, |_| _ = black_box((policy.upcoming(8), policy.backlog(now))));
+    let backlog = microseconds(1_000, |_| _ = black_box(policy.backlog(now)));
     let bytes = if queued < 100_000 { String::new() } else { format!("{bytes} B") };
-    println!("| {queued} | {enqueue:.2} µs | {cycle:.1} µs | {why:.0} µs | {upcoming:.1} µs | {bytes} |");
+    println!("| {queued} | {enqueue:.2} µs | {cycle:.1} µs | {why:.0} µs | {backlog:.1} µs | {bytes} |");
 }
 
 fn microseconds(times: u64, step: impl FnMut(u64)) -> f64 {
@@ -101,7 +102,7 @@ fn resident() -> u64 {
 }
 
 fn main() {
-    println!("| queued | enqueue | an end, a submission and a pass | `why` | look-ahead and backlog | memory a task |");
+    println!("| queued | enqueue | an end, a submission and a pass | `why` | backlog | memory a task |");
     println!("|---|---|---|---|---|---|");
     [100, 10_000, 1_000_000].into_iter().for_each(backlog);
     println!("\n| nodes | a task | a pass | late, of 100,000 |\n|---|---|---|---|");

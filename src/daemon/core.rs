@@ -239,7 +239,7 @@ impl Core {
         // A congested writer's next report is the next turn.
         let is_free = !self.stopping && !self.outbox.is_congested();
         let work = [self.scheduler.next_wake(self.now), has_chores(self).then_some(self.now.steady), events_wake];
-        Ok(work.into_iter().filter(|_| is_free).chain([self.outbox.due(), self.runners.lapse()]).flatten().min())
+        Ok(work.into_iter().filter(|_| is_free).chain([self.outbox.due()]).flatten().min())
     }
 
     /// Takes what the scheduler has decided.
@@ -247,7 +247,6 @@ impl Core {
         let output = self.scheduler.take_output();
         for change in output.changes {
             if let Change::Edit(task) = &change {
-                self.runners.edited(task.outline.id);
                 self.watchers.wake(task.outline.id);
             }
             self.outbox.store(Entry::Change(change), self.now.steady);
@@ -313,17 +312,14 @@ impl Core {
     fn commit(&mut self, reading: ClockReading) {
         let now = self.now.steady;
         let is_due = self.outbox.due().is_some_and(|due| due <= now || self.stopping || self.outbox.is_congested());
-        let has_lapsed = self.runners.lapse().is_some_and(|lapse| lapse <= now || self.stopping);
         let clock_was_set = self.stored_clock.is_none_or(|stored| stored.skew() != self.now.skew());
-        if !(is_due || has_lapsed || clock_was_set) {
+        if !(is_due || clock_was_set) {
             return;
         }
         if clock_was_set || self.stored_clock.is_some_and(|stored| now - stored.steady > Span::SECOND) {
             self.outbox.store(Entry::Clock(reading), now);
             self.stored_clock = Some(self.now);
         }
-        let scheduler = Some(&self.scheduler).filter(|_| is_due && !self.stopping);
-        self.runners.record_ahead(scheduler, &mut self.outbox, now);
         self.outbox.send();
     }
 }

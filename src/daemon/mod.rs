@@ -3,7 +3,6 @@
 //! One thread runs the loop, the HTTP server and the link to the runner; another writes the store; large requests and
 //! reads of the store borrow more.
 
-mod ahead;
 mod clock;
 #[cfg(feature = "cluster")]
 mod cluster;

@@ -3,28 +3,19 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    ahead::Ahead,
     launch::launch,
     link::{Address, Link},
     outbox::Outbox,
 };
 use crate::{
-    model::{Attempt, AttemptId, Capacity, Change, Clearance, Id, Node, Offer, Owner, Settings, Span, Time, Usage},
+    model::{Attempt, AttemptId, Capacity, Node, Offer, Owner, Settings, Usage},
     protocol::runner::{Hello, Request},
-    scheduler::Scheduler,
-    store::{self, Blobs, Entry, Store},
+    store::{self, Blobs, Store},
 };
-
-/// The most attempts recorded ahead on a node, and so the most that a power cut reports lost without having run.
-const CLEARED: usize = 16;
-/// With no commit for this long, tasks no longer take only milliseconds, and the clearance is withdrawn.
-const LAPSE: Span = Span(100_000);
 
 #[derive(Default)]
 pub struct Runners {
     nodes: BTreeMap<Node, Runner>,
-    /// When the clearances lapse, if there are any.
-    lapse: Option<Time>,
 }
 
 pub struct Runner {
@@ -32,7 +23,6 @@ pub struct Runner {
     pub session: Option<Session>,
     /// In a cluster: the node's own budgets, in place of those in this daemon's settings.
     offer: Option<Offer>,
-    ahead: Ahead,
 }
 
 /// What lasts as long as one connection. Reconciling with the next makes up for whatever is dropped with it.
@@ -46,7 +36,6 @@ pub struct Session {
     results: VecDeque<(u64, AttemptId)>,
     /// Logs to be removed, each with the batch that removes its task.
     stale_logs: VecDeque<(u64, AttemptId)>,
-    started_ahead: usize,
     watching_load: bool,
 }
 
@@ -58,8 +47,8 @@ enum Command {
 impl Runners {
     /// Adds a node, or changes where it is and what it offers.
     pub fn set(&mut self, node: Node, address: Address, offer: Option<Offer>) {
-        let (session, ahead) = self.nodes.remove(&node).map(|old| (old.session, old.ahead)).unwrap_or_default();
-        self.nodes.insert(node, Runner { address, session, offer, ahead });
+        let session = self.nodes.remove(&node).and_then(|old| old.session);
+        self.nodes.insert(node, Runner { address, session, offer });
     }
 
     pub fn remove(&mut self, node: &Node) {
@@ -94,8 +83,7 @@ impl Runners {
         let (commands, results, stale_logs) = Default::default();
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
-        runner.session =
-            Some(Session { link, hello, commands, results, stale_logs, started_ahead: 0, watching_load: false });
+        runner.session = Some(Session { link, hello, commands, results, stale_logs, watching_load: false });
     }
 
     pub fn disconnect(&mut self, node: &Node) {
@@ -103,21 +91,17 @@ impl Runners {
     }
 
     pub fn start(&mut self, attempt: Box<Attempt>, outbox: &mut Outbox) {
-        let Some(Runner { session: Some(session), ahead, .. }) = self.nodes.get_mut(&attempt.placement.node) else {
-            return;
-        };
-        let covered = ahead.covers(attempt.id, attempt.incarnation, outbox.durable());
-        session.started_ahead += usize::from(covered);
-        if !covered || session.started_ahead >= CLEARED / 2 {
-            outbox.hurry();
-        }
-        session.commands.push_back((if covered { 0 } else { outbox.latest() }, Command::Start(attempt)));
+        self.command(&attempt.placement.node.clone(), Command::Start(attempt), outbox);
     }
 
     /// It keeps its place among the starts, so a pause or a cancel stays behind the one that it concerns.
     pub fn signal(&mut self, node: &Node, request: Request, outbox: &mut Outbox) {
+        self.command(node, Command::Other(request), outbox);
+    }
+
+    fn command(&mut self, node: &Node, command: Command, outbox: &mut Outbox) {
         if let Some(session) = self.session(node) {
-            session.commands.push_back((outbox.latest(), Command::Other(request)));
+            session.commands.push_back((outbox.latest(), command));
             outbox.hurry();
         }
     }
@@ -132,37 +116,10 @@ impl Runners {
         sessions.for_each(|session| session.stale_logs.push_back((outbox.latest(), last)));
     }
 
-    pub fn edited(&mut self, task: Id) {
-        self.nodes.values_mut().for_each(|runner| runner.ahead.edited(task));
-    }
-
-    pub fn lapse(&self) -> Option<Time> {
-        self.lapse
-    }
-
-    /// Adds the clearances to a batch that is about to be sent. Without a scheduler, they are withdrawn.
-    pub fn record_ahead(&mut self, scheduler: Option<&Scheduler>, outbox: &mut Outbox, now: Time) {
-        self.lapse = None;
-        // In a cluster a task cleared on a node that then fell silent could start nowhere until it was back.
-        for (node, Runner { ahead, session, .. }) in self.nodes.iter_mut().filter(|(_, runner)| runner.offer.is_none())
-        {
-            let next = scheduler.and_then(|scheduler| scheduler.clearance(node, CLEARED));
-            let next = next.filter(|clearance| !clearance.attempts.is_empty());
-            self.lapse = self.lapse.or(next.as_ref().map(|_| now + LAPSE));
-            let withdrawn = || ahead.latest().map(|last| Clearance { attempts: Vec::new(), ..last.clone() });
-            if let Some(clearance) = next.or_else(withdrawn) {
-                outbox.store(Entry::Change(Change::Clearance(clearance.clone())), now);
-                ahead.record(outbox.latest(), clearance);
-            }
-            session.iter_mut().for_each(|session| session.started_ahead = 0);
-        }
-    }
-
     /// Sends whatever rests on no batch after `durable`.
     pub fn release(&mut self, durable: u64, wants_load: bool, store: &Store, settings: &Settings) -> store::Result<()> {
         let mut blobs = Blobs::new();
-        for Runner { session, ahead, .. } in self.nodes.values_mut() {
-            ahead.committed(durable);
+        for Runner { session, .. } in self.nodes.values_mut() {
             let Some(Session { link, commands, results, stale_logs, watching_load, .. }) = session else { continue };
             for command in ready(commands, durable) {
                 let request = match command {

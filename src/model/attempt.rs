@@ -33,6 +33,12 @@ pub struct Attempt {
     pub end: Option<End>,
 }
 
+impl Attempt {
+    pub fn new(id: AttemptId, incarnation: Incarnation, placement: Placement, started_at: Wall) -> Self {
+        Self { id, incarnation, placement, started_at, end: None }
+    }
+}
+
 /// What an attempt holds, and where.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -108,12 +114,4 @@ pub struct Load {
 pub struct Usage {
     pub cpus: Cpus,
     pub memory: Size,
-}
-
-/// Attempts recorded ahead of their admission, so that each can start without waiting for a commit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Clearance {
-    pub node: Node,
-    pub incarnation: Incarnation,
-    pub attempts: Vec<AttemptId>,
 }

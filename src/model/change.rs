@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Clearance, Cpus, Digest, Firings, Id, Job, JobSpec, Key, Node, Order, Outline, Owner, Progress, Size,
+    Attempt, AttemptId, Cpus, Digest, Firings, Id, Job, JobSpec, Key, Node, Order, Outline, Owner, Progress, Size,
     Span, Task, Time,
 };
 
@@ -21,6 +21,7 @@ pub enum Change {
     Edit(Box<Task>),
     Progress(Id, Progress),
     Attempt(Box<Attempt>),
+    RemoveAttempt(AttemptId),
     /// With its progress and attempts. It need not exist.
     RemoveTask(Id),
     Key(Key),
@@ -38,7 +39,6 @@ pub enum Change {
     Lesson(Digest, Lesson),
     RemoveLesson(Digest),
     Drained(Drained),
-    Clearance(Clearance),
 }
 
 /// Given back in any order.
@@ -53,7 +53,6 @@ pub enum Record {
     Order(Order, Option<Id>),
     Lesson(Digest, Lesson),
     Drained(Drained),
-    Clearance(Clearance),
 }
 
 /// Where nothing new is admitted.

@@ -132,7 +132,7 @@ impl Submission {
             let name = spec.name.clone();
             // As written, since repeats take time too.
             dependencies += spec.after.iter().chain(&spec.after_any).map(Vec::len).sum::<usize>();
-            let mut draft = draft(spec, &names, periodic).map_err(|fault| {
+            let mut draft = draft(spec, &names).map_err(|fault| {
                 Refusal::invalid(format!("{} {fault}", label(job.is_some(), index, name.as_deref()))).at(index)
             })?;
             draft.terms = terms.entry(draft.terms.clone()).or_insert((draft.terms, index)).0.clone();
@@ -217,7 +217,7 @@ impl Names {
 }
 
 /// The error is the rest of a sentence about the task.
-fn draft(spec: TaskSpec, names: &Names, periodic: bool) -> Result<Draft, String> {
+fn draft(spec: TaskSpec, names: &Names) -> Result<Draft, String> {
     let command = spec.command.ok_or("has no command")?;
     if command.words().first().is_none_or(|program| program.0.is_empty()) {
         return Err("has an empty command".into());
@@ -260,7 +260,7 @@ fn draft(spec: TaskSpec, names: &Names, periodic: bool) -> Result<Draft, String>
         cpus: spec.cpus,
         memory: spec.memory,
         needs: spec.needs.into_iter().flatten().filter(|(_, amount)| *amount > 0).collect(),
-        pausable: spec.pausable.unwrap_or(locks.is_empty() && !periodic),
+        pausable: spec.pausable,
         locks,
         cap: spec.cap,
         estimate: spec.estimate,

@@ -48,10 +48,16 @@ pub struct Terms {
     pub estimate: Option<Span>,
     pub retries: u32,
     pub backoff: Span,
-    pub pausable: bool,
+    pub pausable: Option<bool>,
     pub node: Option<Node>,
     pub labels: Vec<String>,
     pub lost_after: Option<Span>,
+}
+
+impl Terms {
+    pub fn is_pausable(&self, periodic: bool) -> bool {
+        self.pausable.unwrap_or(self.locks.is_empty() && !periodic)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +119,7 @@ impl Task {
             cpus: terms.cpus,
             memory: terms.memory,
             needs: unless(vec![], terms.needs).map(FromIterator::from_iter),
-            pausable: unless(terms.locks.is_empty() && !outline.periodic, terms.pausable),
+            pausable: terms.pausable,
             locks: unless(vec![], terms.locks),
             cap: terms.cap,
             kill_grace: unless(DEFAULT_KILL_GRACE, body.kill_grace),

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::api::AttemptView;
 use crate::model::{Env, Id, JobSpec, Owner, Queue, Span, State, TaskSpec, Wall};
 
-pub const VERSION: u32 = 1;
+/// In version 1, a task with locks or from a schedule left out `pausable` where that was false.
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

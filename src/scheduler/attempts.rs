@@ -7,8 +7,8 @@ use super::{
     output::{Action, Tally},
 };
 use crate::model::{
-    Attempt, AttemptId, Change, Clearance, End, Id, Incarnation, Node, Now, Outcome, Placement, Progress, Span, State,
-    Time, Topic, Wall,
+    Attempt, AttemptId, Change, End, Id, Incarnation, Node, Now, Outcome, Placement, Progress, Span, State, Time,
+    Topic, Wall,
 };
 
 const LONGEST_BACKOFF: Span = Span::HOUR;
@@ -28,8 +28,6 @@ pub struct RunnerState {
 pub struct Attempts {
     active: BTreeMap<Id, Attempt>,
     connected: BTreeMap<Node, Incarnation>,
-    /// From before a restart, until each node's runner has said which of them started.
-    clearances: BTreeMap<Node, Clearance>,
     /// When each attempt with a `lost_after` on a silent node is given up.
     deadlines: BTreeSet<(Time, AttemptId, Node)>,
 }
@@ -39,18 +37,12 @@ impl Attempts {
         self.active.extend(attempt.map(|attempt| (attempt.id.task, *attempt)));
     }
 
-    pub fn restore_clearance(&mut self, clearance: Clearance) {
-        self.clearances.insert(clearance.node.clone(), clearance);
-    }
-
     pub fn restored(&mut self, life: &mut Lifecycle, now: Now) {
         for attempt in self.active.values() {
-            adopt(attempt, life, now);
-        }
-        for clearance in self.clearances.values_mut() {
-            clearance.attempts.retain(|attempt| is_next(*attempt, life));
-            let waiting = |attempt: &&AttemptId| life.tasks.state(attempt.task) == Some(State::Waiting);
-            life.in_doubt.extend(clearance.attempts.iter().filter(waiting).map(|attempt| attempt.task.0));
+            let id = attempt.id.task;
+            let started = now.steady_of(attempt.started_at).min(now.steady);
+            let paused = life.progress(id).state == State::Paused;
+            life.policy.adopt(life.candidate(id), attempt.placement.clone(), started, paused);
         }
     }
 
@@ -81,36 +73,31 @@ impl Attempts {
         }
     }
 
-    pub fn clearance(&self, node: &Node, most: usize, life: &Lifecycle) -> Option<Clearance> {
-        let incarnation = *self.connected.get(node)?;
-        let next = |task| AttemptId { task, number: life.progress(task).attempts + 1 };
-        let attempts = life.policy.upcoming(most).into_iter().map(next).collect();
-        Some(Clearance { node: node.clone(), incarnation, attempts })
-    }
-
     pub fn start(&mut self, id: Id, placement: Placement, life: &mut Lifecycle, now: Now) {
         let Progress { queue, since, .. } = life.progress(id);
         life.out.act(Action::Count(Tally::Started(queue, now.steady - since)));
-        let incarnation = self.connected[&placement.node];
-        let attempt = self.record(id, incarnation, placement, life, now).clone();
-        life.out.act(Action::Start(attempt.into()));
-    }
-
-    fn record(
-        &mut self,
-        id: Id,
-        runner: Incarnation,
-        placement: Placement,
-        life: &mut Lifecycle,
-        now: Now,
-    ) -> &Attempt {
         let mut progress = life.entering(id, State::Running, now);
         progress.attempts += 1;
         life.set(id, progress);
         let id = AttemptId { task: id, number: progress.attempts };
-        let attempt = Attempt { id, incarnation: runner, placement, started_at: now.wall, end: None };
+        let incarnation = self.connected[&placement.node];
+        let attempt = Attempt::new(id, incarnation, placement, now.wall);
         life.out.change(Change::Attempt(attempt.clone().into()));
-        self.active.entry(id.task).insert_entry(attempt).into_mut()
+        life.out.act(Action::Start(attempt.clone().into()));
+        self.active.insert(id.task, attempt);
+    }
+
+    /// Undoes the start of an attempt that never had a process. Its task is queued again, and spends no retry.
+    fn take_back(&mut self, id: AttemptId, life: &mut Lifecycle, now: Now) {
+        self.active.remove(&id.task);
+        life.policy.finish(id.task, &End::bare(now.wall, Outcome::Cancelled), now);
+        life.out.change(Change::RemoveAttempt(id));
+        let progress = match life.progress(id.task) {
+            Progress { cancelling: true, .. } => life.entering(id.task, State::Cancelled, now),
+            running => Progress { state: State::Waiting, ..running },
+        };
+        life.set(id.task, Progress { attempts: id.number - 1, cancelling: false, ..progress });
+        life.unsettle(id.task);
     }
 
     pub fn pause(&self, id: Id, paused: bool, life: &mut Lifecycle, now: Now) {
@@ -152,66 +139,23 @@ impl Attempts {
         let running: BTreeSet<_> = runner.running.iter().copied().collect();
         // Such a runner would know of every attempt that it started.
         let remembers = |incarnation| incarnation == runner.incarnation || runner.clean.contains(&incarnation);
-
-        if let Some(Clearance { incarnation, attempts, .. }) = self.clearances.remove(&node) {
-            for id in attempts {
-                let known = running.contains(&id) || runner.finished.iter().any(|(finished, ..)| *finished == id);
-                let doubted = life.in_doubt.remove(id.task.0) && life.tasks.state(id.task) == Some(State::Waiting);
-                if is_next(id, life) && (known || doubted && !remembers(incarnation)) {
-                    self.take_as_started(id.task, &node, incarnation, life, now);
-                }
-                life.unsettle(id.task);
-            }
-            life.out.change(Change::Clearance(Clearance { node: node.clone(), incarnation, attempts: Vec::new() }));
-        }
         for (id, started_at, end) in runner.finished {
             self.finish(id, Some(started_at), end, life, now);
         }
         let here = self.active.values().filter(|attempt| attempt.placement.node == node);
-        for mut attempt in Vec::from_iter(here.cloned()) {
-            let (id, progress) = (attempt.id, life.progress(attempt.id.task));
+        for (id, incarnation) in Vec::from_iter(here.map(|attempt| (attempt.id, attempt.incarnation))) {
             if running.contains(&id) {
                 self.signal(id.task, life);
-            } else if !remembers(attempt.incarnation) {
-                self.finish(id, None, End::bare(now.wall, Outcome::Lost), life, now);
-            } else if progress.cancelling {
-                self.finish(id, None, End::bare(now.wall, Outcome::Cancelled), life, now);
+            } else if remembers(incarnation) {
+                self.take_back(id, life, now);
             } else {
-                attempt.incarnation = runner.incarnation;
-                life.out.change(Change::Attempt(attempt.clone().into()));
-                life.out.act(Action::Start(attempt.clone().into()));
-                self.active.insert(id.task, attempt);
-                self.signal(id.task, life);
+                self.finish(id, None, End::bare(now.wall, Outcome::Lost), life, now);
             }
         }
         for stray in running.into_iter().filter(|id| self.active.get(&id.task).is_none_or(|ours| ours.id != *id)) {
             life.out.act(Action::Cancel(node.clone(), stray));
         }
     }
-
-    /// Records an attempt that started on its clearance alone.
-    fn take_as_started(&mut self, id: Id, node: &Node, runner: Incarnation, life: &mut Lifecycle, now: Now) {
-        let state = life.progress(id).state;
-        if state == State::Queued {
-            life.policy.withdraw(id);
-        }
-        let placement = life.policy.placement(node, &life.candidate(id));
-        adopt(self.record(id, runner, placement, life, now), life, now);
-        if state == State::Cancelled {
-            self.cancel(id, life);
-        }
-    }
-}
-
-fn is_next(attempt: AttemptId, life: &Lifecycle) -> bool {
-    life.tasks.get(attempt.task).is_some_and(|entry| entry.progress.attempts + 1 == attempt.number)
-}
-
-fn adopt(attempt: &Attempt, life: &mut Lifecycle, now: Now) {
-    let id = attempt.id.task;
-    let (started, paused) =
-        (now.steady_of(attempt.started_at).min(now.steady), life.progress(id).state == State::Paused);
-    life.policy.adopt(life.candidate(id), attempt.placement.clone(), started, paused);
 }
 
 /// Moves a task on from an attempt that has ended, and tells its owner if need be.

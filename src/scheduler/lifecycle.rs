@@ -26,8 +26,6 @@ pub struct Lifecycle {
     pub out: Output,
     /// Tasks that a bulk order has yet to reach. They are neither queued nor started meanwhile.
     pub ordered: RoaringTreemap,
-    /// Tasks that may have started before a crash. They are not queued until their runner has said.
-    pub in_doubt: RoaringTreemap,
     /// The tasks of jobs that are on their way in, and those that they depend on. They are not removed meanwhile.
     pub pinned: RoaringTreemap,
     /// Jobs of schedules that have ended since the schedules last looked.
@@ -45,7 +43,6 @@ impl Lifecycle {
             policy: Policy::new(settings),
             out: Output::default(),
             ordered: RoaringTreemap::new(),
-            in_doubt: RoaringTreemap::new(),
             pinned: RoaringTreemap::new(),
             ended_runs: Vec::new(),
             unsettled: VecDeque::new(),
@@ -162,7 +159,7 @@ impl Lifecycle {
             State::Waiting => {}
             _ => self.enter(id, State::Waiting, now),
         }
-        if waits || self.ordered.contains(id.0) || self.in_doubt.contains(id.0) {
+        if waits || self.ordered.contains(id.0) {
             return;
         }
         match self.progress(id).since {
@@ -204,6 +201,7 @@ impl Lifecycle {
             inherited: self.graph.inherited(id),
             late,
             warned,
+            pausable: entry.terms.is_pausable(entry.periodic),
         }
     }
 

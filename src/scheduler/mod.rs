@@ -36,8 +36,8 @@ pub use self::{
     survey::{JobStanding, Standing, Survey},
 };
 use crate::model::{
-    AttemptId, Caller, Capacity, Change, Clearance, Drained, End, Id, Load, Node, Now, Owner, Record, Refusal,
-    Schedule, Selection, Settings, Submission, Time, Verb, Wall,
+    AttemptId, Caller, Capacity, Change, Drained, End, Id, Load, Node, Now, Owner, Record, Refusal, Schedule,
+    Selection, Settings, Submission, Time, Verb, Wall,
 };
 
 /// How many tasks one step of any bulk work touches.
@@ -82,7 +82,6 @@ impl Scheduler {
             Record::Order(order, cursor) => self.orders.restore(order, cursor, &mut self.life),
             Record::Lesson(digest, lesson) => self.life.policy.restore_lesson(digest, lesson),
             Record::Drained(drained) => self.drained = drained,
-            Record::Clearance(clearance) => self.attempts.restore_clearance(clearance),
         }
     }
 
@@ -268,12 +267,6 @@ impl Scheduler {
     pub fn take_output(&mut self) -> Output {
         self.life.out.changes.extend(self.life.policy.take_lessons());
         std::mem::take(&mut self.life.out)
-    }
-
-    /// The attempts worth recording ahead for a connected node: none, unless tasks lately took only milliseconds.
-    /// Once a clearance has been stored, an empty one must follow it, or a power cut would report its attempts lost.
-    pub fn clearance(&self, node: &Node, most: usize) -> Option<Clearance> {
-        self.attempts.clearance(node, most, &self.life)
     }
 
     /// Everything that can be asked without changing anything.

@@ -121,7 +121,7 @@ pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now:
             life.unsettle(id);
         }
         // It has to stay for now, but it must not run.
-        Verb::Remove if life.pinned.contains(id.0) || life.in_doubt.contains(id.0) => {
+        Verb::Remove if life.pinned.contains(id.0) => {
             if !state.has_ended() {
                 life.enter(id, State::Cancelled, now);
             }

@@ -131,7 +131,6 @@ impl<'a> Survey<'a> {
             State::Waiting => match (timers.at(id), self.now.wall_of(entry.progress.since)) {
                 (Some(until), _) => return timed(Cause::At { until }, until),
                 (None, until) if until > self.now.wall => return timed(Cause::Backoff { until }, until),
-                _ if self.life.in_doubt.contains(id.0) => Cause::NoRunner,
                 _ => return None,
             },
         };

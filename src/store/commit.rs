@@ -95,6 +95,7 @@ impl<'a> Resolver<'a> {
             }
             Change::Progress(id, progress) => self.put(keys::standing(keys::task(id)), &progress),
             Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,
+            Change::RemoveAttempt(id) => self.delete(keys::attempt(id))?,
             Change::RemoveTask(id) => {
                 self.release(id)?;
                 self.delete(keys::task(id))?;
@@ -117,7 +118,6 @@ impl<'a> Resolver<'a> {
             Change::Lesson(digest, lesson) => self.put(keys::digested(keys::LESSON, digest), &lesson),
             Change::RemoveLesson(digest) => self.delete(keys::digested(keys::LESSON, digest))?,
             Change::Drained(drained) => self.replace(vec![keys::DRAINED], &drained)?,
-            Change::Clearance(clearance) => self.replace(keys::clearance(&clearance.node), &clearance)?,
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::{
 
 use super::{Error, Result};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub const WITNESS: &str = "witness";
 const CACHE_BYTES: u64 = 16 << 20;
 
@@ -60,18 +60,23 @@ pub fn read_if_there(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Gives a new store its format, and refuses any other before sled touches it.
-pub fn check_format(folder: &Path) -> Result<()> {
-    let path = folder.join("format");
+/// Gives a new store its format, and refuses one that this duly cannot read before sled touches it.
+pub fn read_format(folder: &Path) -> Result<u32> {
     if !folder.join("db").exists() && !folder.join(WITNESS).exists() {
-        fs::write(&path, format!("{FORMAT}\n"))?;
-        File::open(&path)?.sync_all()?;
+        write_format(folder)?;
     }
-    match String::from_utf8_lossy(&read_if_there(&path)?).trim().parse() {
-        Ok(FORMAT) => Ok(()),
-        Ok(newer) if newer > FORMAT => Err(Error::Newer(newer)),
+    match String::from_utf8_lossy(&read_if_there(&folder.join("format"))?).trim().parse() {
+        Ok(known @ 1..=FORMAT) => Ok(known),
+        Ok(newer) if newer > FORMAT => Err(Error::Newer),
         _ => Err(Error::Damaged("its file `format` does not hold the number of a format".into())),
     }
+}
+
+/// Overwrites the number in place, which takes no room and which a crash cannot leave half done.
+pub fn write_format(folder: &Path) -> io::Result<()> {
+    let file = File::options().write(true).create(true).truncate(false).open(folder.join("format"))?;
+    file.write_all_at(format!("{FORMAT}\n").as_bytes(), 0)?;
+    file.sync_all()
 }
 
 /// The number of a commit that was durable. sled takes a damaged log for one that a crash cut short, and opens what

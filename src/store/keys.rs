@@ -1,11 +1,12 @@
 //! Where each record is. No key of a record starts with that of another, and numbers sort by value.
 
-use crate::model::{AttemptId, Digest, Id, Node, Owner};
+use crate::model::{AttemptId, Digest, Id, Owner};
 
 pub type Key = Vec<u8>;
 
 pub const BATCHES: u8 = b'a';
 pub const BLOB: u8 = b'b';
+/// Only in format 1.
 pub const CLEARANCE: u8 = b'c';
 pub const DRAINED: u8 = b'd';
 pub const EVENT: u8 = b'e';
@@ -51,10 +52,6 @@ pub fn task(id: Id) -> Key {
 
 pub fn schedule(owner: &Owner, name: &str) -> Key {
     digested(SCHEDULE, Digest::of(&(owner, name)))
-}
-
-pub fn clearance(node: &Node) -> Key {
-    digested(CLEARANCE, Digest::of(node))
 }
 
 pub fn definition(mut group: Key) -> Key {

@@ -4,6 +4,7 @@
 
 mod commit;
 mod folder;
+mod format1;
 mod journal;
 mod keys;
 mod read;
@@ -56,8 +57,8 @@ impl Store {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("it has format {0}, and this duly knows format {FORMAT}")]
-    Newer(u32),
+    #[error("a newer duly has written to it")]
+    Newer,
     #[error("it is damaged: {0}")]
     Damaged(String),
     #[error(transparent)]
@@ -70,7 +71,7 @@ impl Error {
     /// What happened to the store in `folder`, and what to do about it.
     pub fn advice(&self, folder: &Path) -> String {
         let advice = match self {
-            Self::Newer(_) => "Run the newer duly that wrote it; its `duly export` carries the tasks back.".into(),
+            Self::Newer => "Run that duly, or a later one.".into(),
             Self::Damaged(_) => format!(
                 "Restore that folder from a backup, or move it away and `duly import` an export. To go on with what \
                  can still be read, though tasks may be lost or run again, copy the folder and then delete {}.",
@@ -95,5 +96,15 @@ impl From<sled::Error> for Error {
 impl From<postcard::Error> for Error {
     fn from(error: postcard::Error) -> Self {
         Self::Damaged(format!("a record cannot be decoded ({error})"))
+    }
+}
+
+impl From<rmp_serde::decode::Error> for Error {
+    fn from(error: rmp_serde::decode::Error) -> Self {
+        match error {
+            // The record has fields that this duly does not know, and would drop.
+            rmp_serde::decode::Error::LengthMismatch(_) => Self::Newer,
+            other => Self::Damaged(format!("a record cannot be decoded ({other})")),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{
     ClockReading, Error, Logged, Result, Store, keys,
@@ -150,7 +150,8 @@ impl Group {
                 let progress: Option<Progress> = self.standing()?;
                 let active = progress.is_some_and(|progress| progress.state.is_active());
                 let attempt = self.last_attempt.as_ref().filter(|_| active).map(Value::decode).transpose()?;
-                Record::Task(definition.decode()?, progress, attempt)
+                let (outline, IgnoredAny) = definition.decode()?;
+                Record::Task(outline, progress, attempt)
             }
             keys::SCHEDULE => {
                 let (owner, document): (_, String) = definition.decode()?;
@@ -163,7 +164,6 @@ impl Group {
             keys::KEY => Record::Key(definition.decode()?),
             keys::LESSON => Record::Lesson(keys::digest(key), definition.decode()?),
             keys::DRAINED => Record::Drained(definition.decode()?),
-            keys::CLEARANCE => Record::Clearance(definition.decode()?),
             _ => return Ok(None),
         }))
     }

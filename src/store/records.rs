@@ -1,4 +1,4 @@
-//! The records that are not types of the model. Changing one of either kind makes a new `FORMAT`.
+//! The records that are not types of the model. `values` says how a record of either kind may change.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Result;
 use crate::model::{Blob, Body, Command, Digest, Env, Leftovers, Notice, Now, Outline, Raw, Span};
 
-/// A task's record: the outline first, so that recovery can stop there.
+/// A task's record. Recovery skips the second half.
 pub type TaskRecord = (Outline, BodyRecord<'static>);
 
 /// A `Body` with digests in the place of its blobs.

@@ -174,8 +174,28 @@ fn a_snapshot_that_a_kill_left_half_written_is_no_damage() {
 #[test]
 fn a_newer_format_is_refused() {
     let (_root, writer) = fresh();
-    fs::write(writer.store().folder().join("format"), "2\n").unwrap();
-    assert!(matches!(open(writer.store().folder()), Err(Error::Newer(2))));
+    fs::write(writer.store().folder().join("format"), "3\n").unwrap();
+    assert!(matches!(open(writer.store().folder()), Err(Error::Newer)));
+}
+
+#[test]
+fn a_record_can_gain_a_field_which_an_older_duly_refuses_to_drop() {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Grown {
+        everywhere: bool,
+        nodes: Vec<String>,
+        #[serde(default)]
+        reason: Option<String>,
+    }
+    let (_root, mut writer) = fresh();
+    commit(&mut writer, [Change::Drained(Drained { everywhere: true, nodes: [Node::local()].into() })]);
+    let grown = Grown { everywhere: true, nodes: vec!["local".into()], reason: None };
+    assert_eq!(writer.store().view().get(&[keys::DRAINED]).unwrap().as_ref(), Some(&grown));
+
+    let mut writes = Writes::new();
+    values::split(vec![keys::DRAINED], &grown, |key, value| _ = writes.insert(Raw(key), Some(Raw(value))));
+    writer.apply(Commit { sequence: 2, writes }).unwrap();
+    assert!(matches!(recovered(writer.store()), Err(Error::Newer)));
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::{
 };
 
 use super::{
-    Commit, Entry, Lock, Result, Shared, Store,
+    Commit, Entry, FORMAT, Lock, Result, Shared, Store,
     commit::Resolver,
     folder::{self, Witness},
+    format1,
     journal::{self, Journal},
     keys,
     room::Reserve,
@@ -36,7 +37,7 @@ pub struct Writer {
 impl Writer {
     pub fn open(lock: Lock) -> Result<Self> {
         let folder = lock.folder.clone();
-        folder::check_format(&folder)?;
+        let format = folder::read_format(&folder)?;
         let reserve = Reserve::open(&folder)?;
         let (db, log) = folder::open(&folder)?;
         let store = Store(Arc::new(Shared { db, folder, recent: RwLock::default(), _lock: lock }));
@@ -46,7 +47,12 @@ impl Writer {
         let sequence = store.sequence()?;
         let witness = Witness::open(store.folder(), sequence)?;
         let journal = Journal::open(store.folder(), batches, entries)?;
-        Ok(Self { store, log, journal, witness, reserve, sequence, has_failed: false })
+        if format < FORMAT {
+            folder::write_format(store.folder())?;
+        }
+        let mut writer = Self { store, log, journal, witness, reserve, sequence, has_failed: false };
+        format1::record_cleared_attempts(&mut writer)?;
+        Ok(writer)
     }
 
     pub fn store(&self) -> &Store {

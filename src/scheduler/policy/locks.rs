@@ -13,7 +13,8 @@ type Class = (Option<Span>, i32);
 
 #[derive(Debug, Default)]
 struct Lock {
-    holder: Option<Id>,
+    /// Several only after a restart, until the runner has said which of their attempts never started.
+    holders: BTreeSet<Id>,
     waiting: Heads,
     classes: BTreeMap<Class, BTreeSet<Place>>,
 }
@@ -31,7 +32,7 @@ impl Locks {
             let locks = self.0.entry(account).or_default();
             let lock = locks.entry(name.clone()).or_default();
             change(lock);
-            if lock.holder.is_none() && lock.waiting.is_empty() {
+            if lock.holders.is_empty() && lock.waiting.is_empty() {
                 locks.remove(name);
             }
         }
@@ -41,8 +42,8 @@ impl Locks {
         self.0.get(&account)?.get(name)
     }
 
-    pub fn set_holder(&mut self, account: AccountId, names: &[String], holder: Option<Id>) {
-        self.update(account, names, |lock| lock.holder = holder);
+    pub fn set_holder(&mut self, account: AccountId, names: &[String], id: Id, holds: bool) {
+        self.update(account, names, |lock| toggle(&mut lock.holders, id, holds));
     }
 
     /// `head` has become, or ceased to be, the first task of this shape.
@@ -59,7 +60,7 @@ impl Locks {
 
     /// The index of a lock of this shape that is held, and its holder.
     pub fn held(&self, shape: &Shape) -> Option<(usize, Id)> {
-        let holder = |(index, name): (usize, &String)| Some((index, self.get(shape.account, name)?.holder?));
+        let holder = |(index, name): (usize, &String)| Some((index, *self.get(shape.account, name)?.holders.first()?));
         shape.terms().locks.iter().enumerate().find_map(holder)
     }
 

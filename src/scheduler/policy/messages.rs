@@ -24,6 +24,8 @@ pub struct Candidate {
     /// `Late`, and `AtRisk` or `Waited`, were already decided for it: they are not to be repeated.
     pub late: bool,
     pub warned: bool,
+    /// As its owner chose, or else by default.
+    pub pausable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

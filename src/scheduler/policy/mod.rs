@@ -31,7 +31,6 @@ mod work;
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use self::{
-    forecast::InOrder,
     learning::{Expectation, Lessons},
     nodes::Machine,
     order::{GroupId, Lane, Shape},
@@ -52,8 +51,6 @@ use crate::model::{
 
 /// A backlog that has lasted this long, and will last as long again, is more than a burst.
 const LASTING: Span = Span::seconds(15 * 60);
-/// Tasks this short are held back more by the commit before each start than by their own running.
-const BRIEF: Span = Span(20_000);
 
 pub struct Policy {
     settings: Arc<Settings>,
@@ -191,12 +188,13 @@ impl Policy {
         }
         let expected = self.lessons.expect(self.running.shares[account].hash, &candidate.terms, candidate.kind);
         let mut shape = Shape::of(account, &candidate, expected.memory);
-        let Candidate { id, job, terms, kind, path, since, delay, warned, .. } = candidate;
+        let Candidate { id, job, terms, kind, path, since, delay, warned, pausable, .. } = candidate;
         let (job, estimate) = (
             job.unwrap_or(id),
             expected.run.or(expected.rough_run.filter(|_| terms.cap.is_some())).unwrap_or_default(),
         );
-        let task = Queued { terms, kind, job, path, since, origin: since - delay, estimate, group: 0, warned };
+        let task =
+            Queued { terms, kind, job, path, since, origin: since - delay, estimate, group: 0, warned, pausable };
         if !is_patient(&task.terms, &self.settings) {
             shape.lane = aging::urgent_lane(&shape, &task, now.steady);
         } else if !self.wants_load() {
@@ -225,13 +223,14 @@ impl Policy {
 
     /// After a restart: an attempt that is running, or paused since `candidate.since`. Its node may not be set yet.
     pub fn adopt(&mut self, candidate: Candidate, placement: Placement, started: Time, paused: bool) {
-        let Candidate { id, owner, terms, kind, since, delay, inherited, late, .. } = candidate;
+        let Candidate { id, owner, terms, kind, since, delay, inherited, late, pausable, .. } = candidate;
         let account = self.join(&owner);
-        self.queues.locks.set_holder(account, &terms.locks, Some(id));
+        self.queues.locks.set_holder(account, &terms.locks, id, true);
         let task = Started {
             account,
             estimate: self.expect(&owner, &terms, kind).rough_run,
             urgent: is_urgent(&terms, &self.settings),
+            pausable,
             terms,
             kind,
             inherited,
@@ -254,7 +253,7 @@ impl Policy {
         const MOST_ENDED: usize = 20_000;
         let Some(task) = self.running.remove(id) else { return };
         let Running { nodes, shares, .. } = &mut self.running;
-        self.queues.locks.set_holder(task.account, &task.terms.locks, None);
+        self.queues.locks.set_holder(task.account, &task.terms.locks, id, false);
         self.lessons.learn(shares[task.account].hash, task.kind, end, now.steady);
         let mut held = Held::default();
         held.add(task.demand());
@@ -277,29 +276,6 @@ impl Policy {
     /// Whether load samples matter now although nothing may be running: deferrable tasks are queued.
     pub fn wants_load(&self) -> bool {
         !self.queues.deferred.is_empty()
-    }
-
-    /// The queued tasks likeliest to start next, without `needs`, if tasks lately took only milliseconds.
-    pub fn upcoming(&self, most: usize) -> Vec<Id> {
-        if self.typical() > BRIEF || self.running.nodes.drained.everywhere {
-            return Vec::new();
-        }
-        let next = InOrder::new(self, !self.defers_everywhere(self.watched)).take(most);
-        next.filter(|rank| self.queues[rank.group].shape.terms().needs.is_empty()).map(|rank| rank.id()).collect()
-    }
-
-    /// What the task would hold at least if it started there now. Only for terms without `needs`.
-    pub fn placement(&self, node: &Node, candidate: &Candidate) -> Placement {
-        let Candidate { owner, terms, kind, .. } = candidate;
-        let unknown = Machine::default();
-        let machine = self.running.nodes.find(node).map(|node| &self.running.nodes[node]).filter(|node| node.known);
-        let demand = machine.unwrap_or(&unknown).demand(
-            terms,
-            &self.expect(owner, terms, *kind),
-            self.settings.tier(owner).max_cpus,
-        );
-        let cpus = if machine.is_none() && terms.cpus.is_none() { Cpus::ONE } else { demand.cpus };
-        Placement { node: node.clone(), cpus, memory: demand.memory, items: Vec::new() }
     }
 
     /// Admission's own verdict on a queued or paused task. `forecast` adds the expected start, which costs more.

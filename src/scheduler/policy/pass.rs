@@ -192,10 +192,11 @@ impl Pass<'_> {
         {
             policy.queues.starvation.overtake(task.since, now);
         }
-        policy.queues.locks.set_holder(shape.account, &task.terms.locks, Some(id));
+        policy.queues.locks.set_holder(shape.account, &task.terms.locks, id, true);
         let started = Started {
             account: shape.account,
             urgent: is_urgent(&task.terms, &policy.settings),
+            pausable: task.pausable,
             terms: task.terms,
             kind: task.kind,
             inherited: shape.inherited,

@@ -34,7 +34,7 @@ impl Pausing<'_> {
     /// they are that owner's. A task that is `late` itself makes no other late.
     pub fn victims(&self, node: usize, wanted: Cpus, only: Option<AccountId>, late: bool) -> Option<Vec<Id>> {
         let pausable = |(_, task): &(Id, &Started)| {
-            task.terms.pausable
+            task.pausable
                 && task.terms.within.is_some()
                 && task.demand().cpus > Cpus::ZERO
                 && self.now >= task.safe_until

@@ -91,7 +91,7 @@ impl Running {
         count(&mut account.held);
         if task.urgent {
             count(&mut account.urgent);
-        } else if task.terms.pausable && task.terms.within.is_some() {
+        } else if task.pausable && task.terms.within.is_some() {
             self.pausable = if present { self.pausable + 1 } else { self.pausable - 1 };
             toggle(&mut self.protected, (task.safe_until, id), present && task.safe_until > Time::MIN);
         }

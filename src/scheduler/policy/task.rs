@@ -44,6 +44,7 @@ pub struct Queued {
     pub estimate: Span,
     pub group: u32,
     pub warned: bool,
+    pub pausable: bool,
 }
 
 /// A task that is running or paused.
@@ -67,6 +68,7 @@ pub struct Started {
     /// It is not paused again before this.
     pub safe_until: Time,
     pub urgent: bool,
+    pub pausable: bool,
     pub late: bool,
 }
 

@@ -22,7 +22,6 @@ impl Disk {
             Change::Key(key) => put(format!("key {:?}", key.digest), Record::Key(key)),
             Change::Lesson(digest, lesson) => put(format!("lesson {digest:?}"), Record::Lesson(digest, lesson)),
             Change::Drained(drained) => put("drained".into(), Record::Drained(drained)),
-            Change::Clearance(clearance) => put(format!("clearance {}", clearance.node), Record::Clearance(clearance)),
             Change::RemoveJob(id) => _ = self.others.remove(&format!("job {id}")),
             Change::RemoveKey(digest) => _ = self.others.remove(&format!("key {digest:?}")),
             Change::RemoveLesson(digest) => _ = self.others.remove(&format!("lesson {digest:?}")),
@@ -37,6 +36,7 @@ impl Disk {
                 attempts.retain(|stored| stored.id != attempt.id);
                 attempts.push(*attempt);
             }
+            Change::RemoveAttempt(id) => self.tasks.get_mut(&id.task).unwrap().2.retain(|stored| stored.id != id),
             Change::RemoveTask(id) => _ = self.tasks.remove(&id),
             Change::Schedule(owner, spec) => {
                 self.schedules.entry((owner, spec.name.clone().unwrap())).or_default().0 = spec.clone();

@@ -152,26 +152,21 @@ fn a_dead_runners_attempt_is_lost_and_repeated_only_with_retries() {
 }
 
 #[test]
-fn a_clearance_is_settled_by_what_the_runner_knows() {
-    for (runner_dies, expected) in [(false, "running queued"), (true, "failed failed")] {
-        let mut world = World::new("");
-        let hog = world.add(json!({}));
-        let tasks = [world.add(json!({})), world.add(json!({}))];
-        let attempts = tasks.map(|task| AttemptId { task: Id(task), number: 1 });
-        let incarnation = world.runner.incarnation;
-        world.disk.apply(Change::Clearance(Clearance { node: Node::local(), incarnation, attempts: attempts.into() }));
+fn an_attempt_that_never_reached_its_runner_leaves_no_trace() {
+    let mut world = World::new("");
+    let tasks = [world.add(json!({})), world.add(json!({}))];
+    let (attempt, started_at, end) = world.exit(tasks[0], Success);
+    world.scheduler.finished(attempt, started_at, end, world.now);
+    world.commit();
+    world.recover();
+    assert_eq!(world.states(tasks), "succeeded running");
 
-        // The first starts on its clearance, and the daemon dies before it has committed anything more.
-        let next = Attempt { id: attempts[0], ..world.runner.running[&Id(hog)].attempt.clone() };
-        let result = world.exit(hog, Success);
-        world.runner.finished.push(result);
-        world.launch(next);
-        if runner_dies {
-            world.kill_runner();
-        }
-        world.restart();
-        assert_eq!(world.states(tasks), expected);
-    }
+    world.scheduler.drain(None, true);
+    world.connect();
+    assert_eq!((world.states(tasks), world.disk.tasks[&Id(tasks[1])].2.len()), ("succeeded queued".into(), 0));
+    world.scheduler.drain(None, false);
+    world.settle();
+    assert_eq!(world.runner.running[&Id(tasks[1])].attempt.id.number, 1);
 }
 
 #[test]

@@ -1,6 +1,4 @@
-//! Export and import, and the store of each format.
-
-use std::{fs, path::Path};
+//! Export and import.
 
 use duly::{
     model::{Id, Outcome, State},
@@ -85,59 +83,11 @@ fn a_file_with_a_fault_anywhere_imports_nothing() {
         (export.replacen("\"after\":[2]", "\"after\":[4]", 1), "cycle"),
         (export.replace("\"id\":5", "\"id\":4"), "out of order"),
         (export.replace("\"attempts\":[{\"number\":1,", "\"attempts\":[{\"number\":4294967295,"), "numbered from 1"),
-        (export.replace("\"version\":1", "\"version\":2"), "version 2"),
+        (export.replace("\"version\":2", "\"version\":3"), "version 3"),
         ("{\"command\":\"true\"}".into(), "not what `duly export` writes"),
     ] {
         new.send("POST /v1/import", faulty).refused(400, saying);
     }
     assert_eq!(new.status().tasks.total(), 0);
     assert_eq!(import(&new, &format!("\u{feff}{}", export.replace('\n', "\r\n\r\n"))), (4, 1, 0, false));
-}
-
-fn fixture(format: u32) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
-}
-
-fn copy_store(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for file in ["conf", "db", "format", "journal", "witness"] {
-        fs::copy(from.join(file), to.join(file)).unwrap();
-    }
-}
-
-/// If this fails, a stored type has changed, and so must `store::FORMAT`.
-#[test]
-fn a_store_of_each_format_still_opens() {
-    for fixture in (1..=duly::store::FORMAT).map(fixture) {
-        let mut daemon = Daemon::new("keep = '36500d'");
-        copy_store(&fixture, &daemon.state.join("store"));
-        daemon.resume();
-        let read = |file| fs::read_to_string(fixture.join(file)).unwrap();
-        // Wall times are worked out from steady ones, and so depend on this machine's clock.
-        let without_since = |export: String| {
-            Vec::from_iter(export.lines().map(|line| {
-                let mut line: Value = serde_json::from_str(line).unwrap();
-                line.get_mut("task").map(|task| task["since"].take());
-                line
-            }))
-        };
-        assert_eq!(without_since(daemon.get("/v1/export").text()), without_since(read("export.jsonl")));
-        assert_eq!(daemon.get("/v1/events").text(), read("events.jsonl"));
-        assert!(daemon.status().drained);
-    }
-}
-
-#[test]
-#[ignore = "writes the fixture of a new format"]
-fn write_the_fixture_of_this_format() {
-    let (mut daemon, fixture) = (Daemon::start(""), fixture(duly::store::FORMAT));
-    assert!(!fixture.exists(), "a fixture is never replaced");
-    populate(&daemon);
-    // Too large for the journal, so it takes all the above to sled. Its removal is then in the journal alone.
-    let large = daemon.add(json!({ "command": "true", "stdin": "x".repeat(140_000) }));
-    daemon.post(&format!("/v1/tasks/{large}/remove"), json!({})).ok::<Value>();
-    let documents = [("export.jsonl", daemon.get("/v1/export")), ("events.jsonl", daemon.get("/v1/events"))];
-    daemon.end(nix::sys::signal::Signal::SIGTERM);
-    copy_store(&daemon.state.join("store"), &fixture);
-    documents.into_iter().for_each(|(file, answer)| fs::write(fixture.join(file), answer.body).unwrap());
 }

@@ -105,15 +105,12 @@ fn a_schedule_fires_once_for_each_time_across_crashes() {
 }
 
 #[test]
-fn once_tasks_take_longer_a_power_cut_loses_only_those_that_were_running() {
+fn killing_daemon_and_runner_among_brief_tasks_loses_only_the_one_that_was_running() {
     let mut daemon = Daemon::start("cpus = 1");
-    let task =
-        |n| json!({ "command": if n == 100 { json!(gate("never")) } else { json!(["true"]) }, "estimate": "1ms" });
+    let task = |n| json!({ "command": if n == 100 { json!(format!("echo > up; {}", gate("never"))) } else { json!(["true"]) }, "estimate": "1ms" });
     let job = daemon.submit(json!({ "tasks": Vec::from_iter((1..=150).map(task)) }));
-    daemon.until_state(Id(job.0 + 100), State::Running);
-    // What was recorded ahead lapses by the first of these turns, and the second waits for that commit.
-    thread::sleep(Duration::from_millis(150));
-    let (_, runner) = (daemon.status(), daemon.runner_pid());
+    daemon.until_lines("up", 1);
+    let runner = daemon.runner_pid();
     daemon.end(Signal::SIGKILL);
     signal(runner, Signal::SIGKILL);
     daemon.resume();

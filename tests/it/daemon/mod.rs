@@ -6,6 +6,7 @@ mod backup;
 mod churn;
 mod crashes;
 mod documents;
+mod formats;
 mod notifications;
 mod refusals;
 mod root;

@@ -33,6 +33,7 @@ pub struct Contents {
 
 #[derive(Default)]
 struct Reader {
+    version: u32,
     contents: Contents,
     environments: HashMap<u64, Env>,
     job: Option<ExportedJob>,
@@ -46,16 +47,16 @@ struct Reader {
 pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
     let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
     let mut lines = document::lines(text).map(|(number, line)| (number, document::json(BODY, number, line)));
-    match lines.next() {
-        Some((_, Ok(Line::DulyExport { version: VERSION }))) => {}
+    let version = match lines.next() {
+        Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION }))) => version,
         Some((_, Ok(Line::DulyExport { version }))) => {
             return Err(Refusal::invalid(format!(
-                "this export has version {version}, and this duly reads version {VERSION}"
+                "this export has version {version}, and this duly reads up to version {VERSION}"
             )));
         }
         _ => return Err(Refusal::invalid("this is not what `duly export` writes; `duly submit` takes a job file")),
-    }
-    let mut reader = Reader::default();
+    };
+    let mut reader = Reader { version, ..Reader::default() };
     while let Some((number, line)) = lines.next() {
         match line.map_err(Refusal::invalid)? {
             Line::End {} => {
@@ -103,6 +104,9 @@ impl Reader {
                 if let Some(environment) = task.environment {
                     let unknown = || fault(number, format!("there is no environment {environment} before this"));
                     task.spec.base_env = Some(self.environments.get(&environment).ok_or_else(unknown)?.clone());
+                }
+                if self.version == 1 && (task.periodic || task.spec.locks.is_some()) {
+                    task.spec.pausable.get_or_insert(false);
                 }
                 self.tasks.push((number, *task));
             }

@@ -32,11 +32,12 @@ impl Bench {
 
     fn queue(&mut self, command: u64, written: &str) {
         self.last += 1;
+        let terms = terms(written);
         let candidate = Candidate {
             id: Id(self.last),
             job: None,
             owner: "alice".into(),
-            terms: terms(written),
+            terms: terms.clone(),
             kind: Kind { name: 0, command },
             path: Span::ZERO,
             since: self.now.steady,
@@ -44,6 +45,7 @@ impl Bench {
             inherited: None,
             late: false,
             warned: false,
+            pausable: terms.is_pausable(false),
         };
         self.policy.enqueue(candidate, self.now);
     }
