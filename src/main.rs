@@ -4,5 +4,6 @@
 unsafe extern "C" {}
 
 fn main() -> std::process::ExitCode {
+    duly::model::abort_on_uncaught_panic();
     duly::cli::main()
 }

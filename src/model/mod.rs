@@ -7,10 +7,12 @@ mod cron;
 pub mod crontab;
 pub mod document;
 mod env;
+mod footprint;
 mod hours;
 mod id;
 mod notice;
 mod order;
+mod panics;
 mod plan;
 mod progress;
 mod raw;
@@ -29,7 +31,7 @@ mod topology;
 mod units;
 
 pub use self::{
-    attempt::*, change::*, cluster::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, plan::*, progress::*,
-    raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*, time::*,
-    topology::*, units::*,
+    attempt::*, change::*, cluster::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, panics::*, plan::*,
+    progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*,
+    time::*, topology::*, units::*,
 };

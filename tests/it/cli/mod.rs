@@ -2,7 +2,9 @@
 
 mod adding;
 mod changing;
+mod crontabs;
 mod graphs;
+mod listing;
 mod looking;
 mod manual;
 mod root;

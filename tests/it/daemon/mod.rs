@@ -7,6 +7,7 @@ mod churn;
 mod crashes;
 mod documents;
 mod formats;
+mod limits;
 mod notifications;
 mod refusals;
 mod root;

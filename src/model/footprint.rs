@@ -1,0 +1,1 @@
+//! What a submission takes in memory and in the store.

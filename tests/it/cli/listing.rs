@@ -1,0 +1,1 @@
+//! `ls`, over several pages and while tasks change state.

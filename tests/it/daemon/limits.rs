@@ -1,0 +1,1 @@
+//! Limits count what a request becomes.
