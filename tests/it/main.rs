@@ -7,5 +7,6 @@ mod daemon;
 mod harness;
 mod layers;
 mod monitoring;
+mod process;
 mod runner;
 mod ui;
