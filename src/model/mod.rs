@@ -13,6 +13,7 @@ mod id;
 mod notice;
 mod order;
 mod panics;
+mod parsed_size;
 mod plan;
 mod progress;
 mod raw;
@@ -31,7 +32,7 @@ mod topology;
 mod units;
 
 pub use self::{
-    attempt::*, change::*, cluster::*, cron::*, env::*, hours::*, id::*, notice::*, order::*, panics::*, plan::*,
-    progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*, submission::*, task::*, text::*,
-    time::*, topology::*, units::*,
+    attempt::*, change::*, cluster::*, cron::*, env::*, footprint::*, hours::*, id::*, notice::*, order::*, panics::*,
+    parsed_size::*, plan::*, progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*,
+    submission::*, task::*, text::*, time::*, topology::*, units::*,
 };

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{At, Cron, Id, JobSpec, Overlap, Owner, Refusal, Submission, Target, Wall};
+use super::{
+    At, Cron, Digest, Footprint, Id, JobSpec, MAX_MEMORY, Overlap, Owner, Refusal, Size, Submission, Target, Wall,
+    catch_panic, check_memory,
+};
 
 /// A valid schedule, ready to fire.
 #[derive(Clone, Debug)]
@@ -16,10 +19,24 @@ pub struct Schedule {
     pub submission: Submission,
     /// As it was written, which is also how it is stored.
     pub spec: Arc<JobSpec>,
+    /// Of `spec`.
+    pub digest: Digest,
 }
 
 impl Schedule {
     pub fn new(owner: Owner, spec: Arc<JobSpec>) -> Result<Self, Refusal> {
+        catch_panic(|| Self::validate(owner, spec)).map_err(Refusal::invalid)?
+    }
+
+    /// For as long as the schedule exists, the daemon holds its job both as written and as validated.
+    pub fn memory(&self) -> Size {
+        self.submission.footprint.memory.scaled(2.0)
+    }
+
+    fn validate(owner: Owner, spec: Arc<JobSpec>) -> Result<Self, Refusal> {
+        // The job is also copied to be validated, and is stored whole as one record.
+        let Footprint { memory, stored, .. } = Footprint::of(&spec.defaults, &spec.tasks, MAX_MEMORY);
+        check_memory("the schedule", memory.scaled(2.0) + stored.scaled(8.0), MAX_MEMORY)?;
         let name = spec.name.clone().ok_or_else(|| Refusal::invalid("a job with a `schedule` needs a `name`"))?;
         let times = spec.schedule.as_deref().ok_or_else(|| Refusal::invalid("the job has no `schedule`"))?;
         let cron = Cron::parse(times, spec.timezone.as_deref()).map_err(Refusal::invalid)?;
@@ -42,7 +59,7 @@ impl Schedule {
             return Err(Refusal::invalid(format!("{} {fault}", submission.label(index))).at(index));
         }
         let (overlap, catch_up) = (spec.overlap.unwrap_or_default(), spec.catch_up.unwrap_or(true));
-        Ok(Self { name, cron, overlap, catch_up, submission, spec })
+        Ok(Self { name, cron, overlap, catch_up, submission, digest: spec.digest(), spec })
     }
 }
 

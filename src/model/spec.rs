@@ -11,7 +11,7 @@ use serde::{
     },
 };
 
-use super::{At, Blob, Cpus, Env, Id, Node, Raw, Size, Span, printable};
+use super::{At, Blob, Cpus, Digest, Env, Id, Node, Raw, Size, Span, printable};
 
 /// Declares the fields once, for both the type and its overlay.
 macro_rules! task_spec {
@@ -126,6 +126,12 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub defaults: TaskSpec,
     pub tasks: Vec<TaskSpec>,
+}
+
+impl JobSpec {
+    pub fn digest(&self) -> Digest {
+        Digest::of_bytes(&serde_json::to_vec(self).expect("specs serialise"))
+    }
 }
 
 fn is_default(spec: &TaskSpec) -> bool {
@@ -264,7 +270,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(OneOrMany::Many)
+        let mut items = Vec::deserialize(SeqAccessDeserializer::new(items))?;
+        items.shrink_to_fit();
+        Ok(OneOrMany::Many(items))
     }
 }
 

@@ -6,15 +6,13 @@ use std::{
 };
 
 use super::{
-    At, Attempt, Body, Code, DEFAULT_BACKOFF, DEFAULT_KILL_GRACE, Digest, Id, JobSpec, Kind, Now, Owner, Progress,
-    Reference, Refusal, Size, Span, TaskSpec, Terms, dependency_order, suggestion,
+    At, Attempt, Body, Code, DEFAULT_BACKOFF, DEFAULT_KILL_GRACE, Digest, Footprint, Id, JobSpec, Kind, MAX_MEMORY,
+    Now, Owner, Progress, Reference, Refusal, Size, Span, TaskSpec, Terms, check_memory, dependency_order, suggestion,
 };
 
 pub const MAX_REQUEST: Size = Size(128 << 20);
 pub const MAX_JOB_TASKS: usize = 1_000_000;
 pub const MAX_DEPENDENCIES: usize = 10_000_000;
-/// For a job with its defaults copied into each task.
-const MAX_EXPANDED: Size = Size::GIB;
 /// For names, keys, locks and labels.
 const MAX_LABEL: usize = 1024;
 const MAX_LOCKS: usize = 100;
@@ -39,6 +37,7 @@ pub struct Submission {
     pub replace: bool,
     pub periodic: bool,
     pub import: Option<Import>,
+    pub footprint: Footprint,
 }
 
 #[derive(Clone, Debug)]
@@ -87,7 +86,17 @@ pub struct Import {
 
 impl Submission {
     pub fn task(owner: Owner, spec: TaskSpec, periodic: bool) -> Result<Self, Refusal> {
-        Self::new(owner, None, &TaskSpec::default(), vec![spec], periodic)
+        Self::new(owner, None, &TaskSpec::default(), vec![spec], periodic, MAX_MEMORY)
+    }
+
+    /// Tasks from an export. No limit on memory applies: a backup of what a daemon held must always restore.
+    pub fn exported(
+        owner: Owner,
+        job: Option<JobTitle>,
+        specs: Vec<TaskSpec>,
+        periodic: bool,
+    ) -> Result<Self, Refusal> {
+        Self::new(owner, job, &TaskSpec::default(), specs, periodic, Size::MAX)
     }
 
     /// The fields that only a schedule has are `Schedule`'s to read, and without `periodic` are refused.
@@ -104,10 +113,14 @@ impl Submission {
         if spec.tasks.is_empty() {
             return Err(Refusal::invalid("the job has no tasks"));
         }
-        Self::check_size(spec.tasks.len())?;
-        check_labels(spec.name.iter().chain(&spec.key))
-            .map_err(|fault| Refusal::invalid(format!("the job {fault}")))?;
-        Self::new(owner, Some(JobTitle { name: spec.name, key: spec.key }), &spec.defaults, spec.tasks, periodic)
+        Self::new(
+            owner,
+            Some(JobTitle { name: spec.name, key: spec.key }),
+            &spec.defaults,
+            spec.tasks,
+            periodic,
+            MAX_MEMORY,
+        )
     }
 
     pub fn check_size(tasks: usize) -> Result<(), Refusal> {
@@ -119,28 +132,36 @@ impl Submission {
         owner: Owner,
         job: Option<JobTitle>,
         defaults: &TaskSpec,
-        specs: Vec<TaskSpec>,
+        mut specs: Vec<TaskSpec>,
         periodic: bool,
+        limit: Size,
     ) -> Result<Self, Refusal> {
+        Self::check_size(specs.len())?;
+        check_labels(job.iter().flat_map(|job| job.name.iter().chain(&job.key)))
+            .map_err(|fault| Refusal::invalid(format!("the job {fault}")))?;
+        let what = if job.is_some() { "the job, with its defaults in every task," } else { "the task" };
+        let mut footprint = Footprint::of(defaults, &specs, limit);
+        check_memory(what, footprint.peak(), limit)?;
         let names = Names::of(if job.is_some() { &specs } else { &[] }, defaults);
         let mut terms = HashMap::new();
         let mut tasks = Vec::with_capacity(specs.len());
-        let (mut expanded, mut dependencies) = (0, 0);
-        for (index, spec) in specs.into_iter().enumerate() {
-            let own_env = spec.env.is_some();
+        specs.reverse();
+        while let Some(spec) = specs.pop() {
+            let index = tasks.len();
+            // The specs give their memory back as the drafts take it.
+            if specs.capacity() - specs.len() > 16_384 {
+                specs.shrink_to_fit();
+            }
             let spec = spec.over(defaults);
             let name = spec.name.clone();
-            // As written, since repeats take time too.
-            dependencies += spec.after.iter().chain(&spec.after_any).map(Vec::len).sum::<usize>();
             let mut draft = draft(spec, &names).map_err(|fault| {
                 Refusal::invalid(format!("{} {fault}", label(job.is_some(), index, name.as_deref()))).at(index)
             })?;
-            draft.terms = terms.entry(draft.terms.clone()).or_insert((draft.terms, index)).0.clone();
-            expanded += weight(&draft, own_env);
-            if expanded as u64 > MAX_EXPANDED.0 || dependencies > MAX_DEPENDENCIES {
-                let limits = format!("{MAX_EXPANDED} of text or {MAX_DEPENDENCIES} dependencies");
-                let message = format!("with its defaults in every task, the job is over the limit of {limits}");
-                return Err(Refusal::new(Code::TooLarge, message));
+            let (shared, first) = terms.entry(draft.terms.clone()).or_insert((draft.terms, index));
+            draft.terms = shared.clone();
+            if *first == index {
+                footprint.add_terms(shared);
+                check_memory(what, footprint.peak(), limit)?;
             }
             tasks.push(draft);
         }
@@ -151,7 +172,19 @@ impl Submission {
         let mut terms: Vec<_> = terms.into_values().collect();
         terms.sort_by_key(|(_, index)| *index);
         let (tasks, order, terms) = (tasks.into(), order.into(), terms.into());
-        Ok(Self { owner, job, tasks, order, terms, keys, fingerprint, replace: false, periodic, import: None })
+        Ok(Self {
+            owner,
+            job,
+            tasks,
+            order,
+            terms,
+            keys,
+            fingerprint,
+            replace: false,
+            periodic,
+            import: None,
+            footprint,
+        })
     }
 
     /// With these dependencies, a list for each task, in place of its own: for tasks that need not have names.
@@ -160,10 +193,23 @@ impl Submission {
         for (draft, mut after) in tasks.iter_mut().zip(after) {
             after.sort();
             after.dedup_by_key(|(target, _)| *target);
+            self.footprint.add_dependencies(after.len());
             draft.after = after;
         }
         let order = dependency_order(tasks.len(), |index| tasks[index].siblings());
         Ok(Self { order: order.map_err(|cycle| cycle_refusal(tasks, &cycle))?.into(), ..self })
+    }
+
+    /// About the bytes of its records. What its tasks share is counted once.
+    pub fn stored_size(&self) -> Size {
+        const PROGRESS: usize = 60;
+        const ATTEMPT: usize = 200;
+        let attempt = |attempt: &Attempt| {
+            ATTEMPT + attempt.end.iter().flat_map(|end| &end.message).map(String::len).sum::<usize>()
+        };
+        let history = self.import.iter().flat_map(|import| import.history.iter());
+        let past: usize = history.map(|(_, attempts)| PROGRESS + attempts.iter().map(attempt).sum::<usize>()).sum();
+        self.footprint.stored + Size(past as u64)
     }
 
     /// How a message names the task at this index.
@@ -293,14 +339,6 @@ fn check_labels<'a>(mut labels: impl Iterator<Item = &'a String>) -> Result<(), 
         1..=MAX_LABEL => Ok(()),
         _ => Err(format!("has a name, key, lock or label over the limit of {MAX_LABEL} bytes")),
     })
-}
-
-/// The bytes of a task that are stored with it, and not shared with others.
-fn weight(Draft { body, terms, .. }: &Draft, own_env: bool) -> usize {
-    let words = body.command.words().iter().chain(&body.cwd).map(|word| word.0.len() + 1);
-    let texts = body.name.iter().chain(&body.notify).chain(&terms.locks).chain(&terms.labels).map(String::len);
-    let env = body.env.iter().filter(|_| own_env).map(|env| env.0.bytes().len());
-    words.chain(texts).chain(terms.needs.iter().map(|(name, _)| name.len())).chain(env).sum()
 }
 
 fn cycle_refusal(tasks: &[Draft], cycle: &[usize]) -> Refusal {
