@@ -32,6 +32,7 @@ export type Cause =
   | { cause: "dependencies"; tasks: number[]; count: number }
   | { cause: "blocked"; tasks: number[] }
   | { cause: "held" | "drained" | "no_runner" | "measuring" | "starting" }
+  | { cause: "runner_silent"; node: string; started: boolean }
   | { cause: "unfit"; detail: string }
   | { cause: "peak_hours"; until: string | null }
   | { cause: "peak_load"; resource: string; used: number; threshold: number }

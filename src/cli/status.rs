@@ -50,7 +50,11 @@ pub fn warnings(status: &Status) -> Vec<String> {
         (status.drained, "Drained: nothing new starts until `duly resume`.".into()),
         (status.overloaded, format!("There is lastingly more work than machine: the backlog is {backlog}.")),
     ];
-    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+    let silent = status
+        .silent
+        .iter()
+        .map(|node| format!("Tasks wait, because {}; the daemon's log says more.", printable(&node.silence())));
+    silent.chain(warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))).collect()
 }
 
 fn facts(status: &Status, client: &Client) -> Table {
@@ -71,7 +75,7 @@ fn facts(status: &Status, client: &Client) -> Table {
             facts.field(&printable(name), format!("{} of {} reserved", resource.reserved, resource.budget));
         }
         facts.field("peak", peak(node, status.now));
-        facts.field("runner", runner(node));
+        facts.field("runner", runner(node, status));
     }
     let (version, pid, up) = (&status.version, status.pid, (status.now - status.started_at).rounded());
     let supervisor = if status.supervised { ", under systemd" } else { "" };
@@ -91,7 +95,7 @@ fn nodes(status: &Status) -> Table {
             format!("{}/{}", node.cpus_reserved, node.cpus_budget),
             format!("{}/{}", Size(node.memory_reserved_bytes), Size(node.memory_budget_bytes)),
             printable(&joined(resources, ", ")).into(),
-            runner(node) + if node.drained { ", drained" } else { "" },
+            runner(node, status) + if node.drained { ", drained" } else { "" },
             peak(node, status.now),
         ]);
     }
@@ -104,8 +108,9 @@ fn peak(node: &NodeView, now: Wall) -> String {
     })
 }
 
-fn runner(node: &NodeView) -> String {
+fn runner(node: &NodeView, status: &Status) -> String {
     match (node.connected, node.cgroups) {
+        (false, _) if status.silent.contains(&node.name) => console::style("does not answer").red().to_string(),
         (false, _) => console::style("not connected").red().to_string(),
         (true, true) => "with cgroups".into(),
         (true, false) => "with process groups".into(),

@@ -109,7 +109,7 @@ impl Core {
 
     /// Adds a node, or changes it. `allowed` is what its runner said when it was last connected.
     pub fn set_node(&mut self, node: Node, address: Address, offer: Option<Offer>, allowed: Option<Usage>) {
-        self.runners.set(node.clone(), address, offer);
+        self.runners.set(node.clone(), address, offer, self.now.steady);
         self.measure(node, allowed);
     }
 
@@ -160,6 +160,7 @@ impl Core {
                 self.absorb();
                 self.runners.forget(node, attempt, &self.outbox);
             }
+            Report::Pong(tasks) => self.runners.confirm(node, &tasks),
             Report::Load(load) => self.scheduler.observe(node, &load, self.now),
             Report::Detached(id) => self.scheduler.detached(id, self.now),
             Report::Notified { number, result } => {
@@ -193,7 +194,7 @@ impl Core {
     }
 
     pub fn runner_left(&mut self, node: &Node) {
-        self.runners.disconnect(node);
+        self.runners.disconnect(node, self.now.steady);
         self.scheduler.disconnect(node);
         self.notifier.interrupted(self.now.steady);
     }

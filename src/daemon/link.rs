@@ -4,6 +4,7 @@ use std::{
     io::{self, IoSlice, Write},
     os::fd::{AsRawFd, BorrowedFd},
     path::PathBuf,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -14,17 +15,22 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
     net::{UnixStream, unix::pipe},
-    sync::mpsc,
+    sync::{Notify, mpsc},
+    time::{sleep, timeout},
 };
 
 use super::{mailbox::Mailbox, own_runner::OwnRunner};
 use crate::{
-    model::{Id, Node},
+    model::{Id, Node, Span},
     protocol::{
         paths,
         runner::{self, Purpose, Report, Request},
     },
 };
+
+/// A runner that has not answered for this long is silent. One that is back sooner was only restarting.
+pub const SILENCE: Span = Span::seconds(SILENT_SECONDS);
+const SILENT_SECONDS: u64 = 10;
 
 /// Where a runner listens.
 #[derive(Clone)]
@@ -78,15 +84,45 @@ fn encoded(purpose: &Purpose) -> Vec<u8> {
 /// The sending end of one control connection. What is sent after it broke is dropped, and never reaches the next
 /// runner: the scheduler decides afresh what that one is to be told.
 #[derive(Clone)]
-pub struct Link(mpsc::UnboundedSender<Request>);
+pub struct Link {
+    requests: mpsc::UnboundedSender<Request>,
+    in_use: Arc<Notify>,
+}
 
 impl Link {
     pub fn send(&self, request: Request) {
-        self.0.send(request).ok();
+        self.requests.send(request).ok();
+        self.probe();
+    }
+
+    /// Has the runner pinged soon.
+    pub fn probe(&self) {
+        self.in_use.notify_one();
+    }
+
+    /// Returns once a ping has gone unanswered. Pings follow use of the link, so an idle daemon does not wake for them.
+    async fn until_silent(&self, heard: &Notify) -> io::Error {
+        const SECOND: Duration = Duration::from_secs(1);
+        'answered: loop {
+            self.in_use.notified().await;
+            sleep(SECOND).await;
+            self.requests.send(Request::Ping(Vec::new())).ok();
+            let mut answer = pin!(heard.notified());
+            // A second at a time, so that a daemon that was itself stopped reads the answer before it gives up.
+            for _ in 1..SILENT_SECONDS {
+                if timeout(SECOND, &mut answer).await.is_ok() {
+                    continue 'answered;
+                }
+            }
+            return io::Error::new(io::ErrorKind::TimedOut, format!("it has not answered for {SILENCE}"));
+        }
     }
 }
 
 /// Keeps the loop connected to the runner of `node`, for as long as the daemon lives.
+///
+/// The connection to a runner that does not answer is replaced like a broken one. The new connection waits until the
+/// runner resumes, and the two then reconcile as after any restart.
 pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<OwnRunner>, mailbox: Mailbox) {
     const PATIENCE: Duration = Duration::from_secs(1);
     let mut failing_for = Duration::ZERO;
@@ -101,8 +137,13 @@ pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<
         };
         if greeted {
             log::warn!("lost the runner at {}: {error}", address.name);
-            let node = node.clone();
-            mailbox.tell(move |core| core.runner_left(&node));
+            let (node, is_silent) = (node.clone(), error.kind() == io::ErrorKind::TimedOut);
+            mailbox.tell(move |core| {
+                core.runner_left(&node);
+                if is_silent {
+                    core.runners.mark_silent(&node);
+                }
+            });
             failing_for = Duration::ZERO;
         }
         // A runner takes a few milliseconds to start, and the first command of the day is waiting for it.
@@ -111,7 +152,7 @@ pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<
             log::warn!("cannot reach the runner at {}: {error}; tasks wait until it is back", address.name);
         }
         failing_for += pause;
-        tokio::time::sleep(pause).await;
+        sleep(pause).await;
     }
 }
 
@@ -121,9 +162,16 @@ async fn converse(node: &Node, stream: UnixStream, mailbox: &Mailbox, greeted: &
     let mut stream = stream.into_std()?;
     let reading = pipe::Receiver::from_owned_fd_unchecked(stream.try_clone()?.into())?;
     let (sender, mut requests) = mpsc::unbounded_channel();
+    let (link, heard) = (Link { requests: sender, in_use: Arc::default() }, Notify::new());
     let receive = receive(reading, |report| {
         *greeted = true;
-        let (node, link) = (node.clone(), Link(sender.clone()));
+        heard.notify_waiters();
+        match &report {
+            Report::Pong(tasks) if tasks.is_empty() => return,
+            // A runner with tasks reports their load every second, and is pinged when it stops doing so too.
+            _ => link.probe(),
+        }
+        let (node, link) = (node.clone(), link.clone());
         mailbox.tell(move |core| core.hear(&node, link, report));
     });
     let send = async {
@@ -139,7 +187,12 @@ async fn converse(node: &Node, stream: UnixStream, mailbox: &Mailbox, greeted: &
         }
         Ok(())
     };
-    tokio::select! { biased; ended = receive => ended, ended = send => ended }
+    tokio::select! {
+        biased;
+        ended = receive => ended,
+        error = link.until_silent(&heard) => Err(error),
+        ended = send => ended,
+    }
 }
 
 async fn receive(mut stream: pipe::Receiver, mut deliver: impl FnMut(Report)) -> io::Result<()> {

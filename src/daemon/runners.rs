@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rustc_hash::FxHashSet;
+
 use super::{
     launch::launch,
-    link::{Address, Link},
+    link::{Address, Link, SILENCE},
     outbox::Outbox,
 };
 use crate::{
-    model::{Attempt, AttemptId, Capacity, Node, Offer, Owner, Settings, Usage},
+    model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Settings, Time, Usage},
     protocol::runner::{Hello, Request},
     store::{self, Blobs, Store},
 };
@@ -23,6 +25,17 @@ pub struct Runner {
     pub session: Option<Session>,
     /// In a cluster: the node's own budgets, in place of those in this daemon's settings.
     offer: Option<Offer>,
+    /// From when on it counts as silent, while it has no session.
+    silent_from: Time,
+    /// Tasks that were started on it, and that it has not said it has received.
+    pub unconfirmed: FxHashSet<Id>,
+}
+
+impl Runner {
+    /// Whether it hangs, or has been out of reach for too long to be only restarting.
+    pub fn is_silent(&self, now: Time) -> bool {
+        self.session.is_none() && self.silent_from <= now
+    }
 }
 
 /// What lasts as long as one connection. Reconciling with the next makes up for whatever is dropped with it.
@@ -46,9 +59,12 @@ enum Command {
 
 impl Runners {
     /// Adds a node, or changes where it is and what it offers.
-    pub fn set(&mut self, node: Node, address: Address, offer: Option<Offer>) {
-        let session = self.nodes.remove(&node).and_then(|old| old.session);
-        self.nodes.insert(node, Runner { address, session, offer });
+    pub fn set(&mut self, node: Node, address: Address, offer: Option<Offer>, now: Time) {
+        let runner = match self.nodes.remove(&node) {
+            Some(old) => Runner { address, offer, ..old },
+            None => Runner { address, offer, session: None, silent_from: now + SILENCE, unconfirmed: <_>::default() },
+        };
+        self.nodes.insert(node, runner);
     }
 
     pub fn remove(&mut self, node: &Node) {
@@ -79,19 +95,39 @@ impl Runners {
         self.nodes.iter().filter_map(|(node, runner)| Some((node, runner.session.as_ref()?)))
     }
 
+    pub fn silent(&self, now: Time) -> impl Iterator<Item = (&Node, &Runner)> {
+        self.nodes.iter().filter(move |(_, runner)| runner.is_silent(now))
+    }
+
     pub fn connect(&mut self, node: &Node, link: Link, hello: Hello) {
         let (commands, results, stale_logs) = Default::default();
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
+        runner.unconfirmed.clear();
         runner.session = Some(Session { link, hello, commands, results, stale_logs, watching_load: false });
     }
 
-    pub fn disconnect(&mut self, node: &Node) {
-        self.nodes.entry(node.clone()).and_modify(|runner| runner.session = None);
+    pub fn disconnect(&mut self, node: &Node, now: Time) {
+        if let Some(runner) = self.nodes.get_mut(node).filter(|runner| runner.session.is_some()) {
+            (runner.session, runner.silent_from) = (None, now + SILENCE);
+        }
+    }
+
+    /// For a runner that was disconnected because it did not answer: it has had its time already.
+    pub fn mark_silent(&mut self, node: &Node) {
+        self.nodes.entry(node.clone()).and_modify(|runner| runner.silent_from = Time::MIN);
+    }
+
+    pub fn confirm(&mut self, node: &Node, tasks: &[Id]) {
+        if let Some(runner) = self.nodes.get_mut(node) {
+            tasks.iter().for_each(|task| _ = runner.unconfirmed.remove(task));
+        }
     }
 
     pub fn start(&mut self, attempt: Box<Attempt>, outbox: &mut Outbox) {
-        self.command(&attempt.placement.node.clone(), Command::Start(attempt), outbox);
+        let node = attempt.placement.node.clone();
+        self.nodes.entry(node.clone()).and_modify(|runner| _ = runner.unconfirmed.insert(attempt.id.task));
+        self.command(&node, Command::Start(attempt), outbox);
     }
 
     /// It keeps its place among the starts, so a pause or a cancel stays behind the one that it concerns.
@@ -121,13 +157,20 @@ impl Runners {
         let mut blobs = Blobs::new();
         for Runner { session, .. } in self.nodes.values_mut() {
             let Some(Session { link, commands, results, stale_logs, watching_load, .. }) = session else { continue };
+            let mut started = Vec::new();
             for command in ready(commands, durable) {
                 let request = match command {
-                    Command::Start(attempt) => (store.task(attempt.id.task, Some(&mut blobs))?)
-                        .map(|task| Request::Start(launch(task, &attempt, settings).into())),
+                    Command::Start(attempt) => {
+                        started.push(attempt.id.task);
+                        let task = store.task(attempt.id.task, Some(&mut blobs))?;
+                        task.map(|task| Request::Start(launch(task, &attempt, settings).into()))
+                    }
                     Command::Other(request) => Some(request),
                 };
                 request.into_iter().for_each(|request| link.send(request));
+            }
+            if !started.is_empty() {
+                link.send(Request::Ping(started));
             }
             for (queue, request) in [(results, Request::Forget as fn(_) -> _), (stale_logs, Request::RemoveLogs)] {
                 let attempts = Vec::from_iter(ready(queue, durable));

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cpus, Id, Size, Wall};
+use super::{Cpus, Id, Node, Size, Wall};
 
 /// Lists of tasks in a cause hold at most this many.
 pub const NAMED_TASKS: usize = 5;
@@ -44,6 +44,12 @@ pub enum Cause {
     Drained,
     /// No node that could run it is connected.
     NoRunner,
+    /// The runner that has the task, or would get it, does not answer.
+    RunnerSilent {
+        node: Node,
+        /// Whether the runner had taken the task before.
+        started: bool,
+    },
     /// The machine's load is not known yet.
     Measuring,
     /// Nothing stops it.
@@ -157,6 +163,10 @@ impl Cause {
             Self::Unfit { detail } => format!("Held: it {detail}. Edit it or raise the budget, then release it."),
             Self::Drained => "Queued: the daemon is drained. `duly resume` admits tasks again.".into(),
             Self::NoRunner => "Queued: no runner that could take it is connected.".into(),
+            Self::RunnerSilent { node, started: false } => format!("Queued: {}.", node.silence()),
+            Self::RunnerSilent { node, started: true } => {
+                format!("It has started, but {}, so nothing more is known of it.", node.silence())
+            }
             Self::Measuring => "Deferred: the machine's load is being measured, which takes a second.".into(),
             Self::Starting => "Queued: it is about to start.".into(),
             Self::PeakHours { until: None } => "Deferred: these are peak hours.".into(),
@@ -186,6 +196,14 @@ impl Cause {
             Self::Paused { by } if by.is_empty() => "Paused: it resumes as soon as its CPUs are free.".into(),
             Self::Paused { by } => format!("Paused: its CPUs went to urgent {}.", list(by)),
         }
+    }
+}
+
+impl Node {
+    /// The clause which says that its runner is silent.
+    pub fn silence(&self) -> String {
+        let which = if *self == Self::local() { String::new() } else { format!(" of node {self}") };
+        format!("the runner{which} does not answer")
     }
 }
 

@@ -244,6 +244,9 @@ pub struct Status {
     /// In a cluster: the node that leads.
     pub leader: Option<Node>,
     pub nodes: Vec<NodeView>,
+    /// The nodes whose runners have not answered for 10 seconds.
+    #[serde(default)]
+    pub silent: Vec<Node>,
 }
 
 /// Among the tasks that the caller may read.

@@ -56,6 +56,8 @@ pub enum Request {
     /// Removes the logs of the tasks in these inclusive ranges, which are in order.
     SweepLogs(Vec<(Id, Id)>),
     Notify(Box<Notification>),
+    /// Answered by `Pong`. It names the tasks whose `Start`s came just before it, if any did.
+    Ping(Vec<Id>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +109,8 @@ pub enum Report {
         number: u64,
         result: Result<(), String>,
     },
+    /// With the tasks of the `Ping`. The runner sends it before it starts them.
+    Pong(Vec<Id>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -259,6 +259,7 @@ impl Server {
             Request::Pause(attempt) => self.supervisor.set_paused(attempt, true, now),
             Request::Resume(attempt) => self.supervisor.set_paused(attempt, false, now),
             Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| self.results.forget(attempt)),
+            Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => self.tidy(|logs| attempts.into_iter().for_each(|last| logs.remove(last))),
             Request::SweepLogs(gone) => self.tidy(move |logs| logs.sweep(&gone)),

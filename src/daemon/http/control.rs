@@ -58,6 +58,8 @@ pub async fn remove_node(_: Call) -> Answer {
 }
 
 fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
+    // Nothing else would find out that an idle runner hangs.
+    core.runners.sessions().for_each(|(_, session)| session.link.probe());
     let survey = core.survey();
     let (nodes, backlog) =
         (Vec::from_iter(survey.nodes().into_iter().map(|status| node(core, status))), survey.backlog());
@@ -91,6 +93,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
         },
         leader: app.leadership.as_ref().map(|leadership| leadership.node.clone()),
         nodes,
+        silent: core.runners.silent(core.now.steady).map(|(node, _)| node.clone()).collect(),
     }
 }
 

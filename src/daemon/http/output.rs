@@ -96,7 +96,11 @@ pub fn hand_over(upgrade: OnUpgrade, id: Id, runner: UnixStream) -> Response {
 
 async fn address(call: &Call, node: Node) -> Result<Address, Refusal> {
     let unknown = Refusal::new(Code::NotFound, format!("the output is on the node {node}, which is not known here"));
-    call.ask(move |core, _| Ok(core.runners.get(&node).ok_or(unknown)?.address.clone())).await
+    let find = call.ask(move |core, _| match core.runners.get(&node).ok_or(unknown)? {
+        runner if runner.is_silent(core.now.steady) => Err(unreachable(io::Error::other("it does not answer"))),
+        runner => Ok(runner.address.clone()),
+    });
+    find.await
 }
 
 fn unreachable(error: io::Error) -> Refusal {

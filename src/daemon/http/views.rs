@@ -1,8 +1,12 @@
 //! From what the scheduler and the store know to what a caller is shown.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
 use super::call::{Call, PAGE_BYTES};
 use crate::{
-    model::{Attempt, Caller, Code, Id, Reason, Refusal, Span, Task, TaskSpec},
+    model::{Attempt, Caller, Cause, Code, Id, Node, Reason, Refusal, Span, State, Task, TaskSpec},
     protocol::api::{AttemptView, JobView, TaskView},
     scheduler::{JobStanding, Standing, Survey},
     store::{Blobs, Stored},
@@ -38,11 +42,12 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
             let reason = |standing: &Standing| {
                 caller.acts_for(&standing.owner).then(|| survey.explain(standing.id, detail != Detail::Listed))?
             };
-            Ok(Vec::from_iter(
-                chunk.into_iter().map(|id| survey.task(id).map(|standing| (reason(&standing), standing))),
-            ))
+            let known = chunk.into_iter().map(|id| survey.task(id).map(|standing| (reason(&standing), standing)));
+            let silent = core.runners.silent(core.now.steady);
+            let silent = silent.map(|(node, runner)| (node.clone(), runner.unconfirmed.clone()));
+            Ok((Vec::from_iter(known), Silent::from_iter(silent)))
         });
-        let (known, caller) = (known.await?, call.caller().clone());
+        let ((known, silent), caller) = (known.await?, call.caller().clone());
         let read = call.work(move |store| {
             for (index, known) in (before..).zip(known) {
                 let Some((reason, standing)) = known else { continue };
@@ -52,7 +57,7 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
                 let blobs = (detail == Detail::Everything).then(Blobs::new);
                 if let Some(Stored { task, attempts, .. }) = store.history(standing.id, { blobs }.as_mut())? {
                     room = room.saturating_sub(weight(&task, &attempts));
-                    views.push(self::task(task, attempts, standing, reason, &caller));
+                    views.push(with_silence(self::task(task, attempts, standing, reason, &caller), &silent));
                 }
             }
             Ok((views, room, None))
@@ -64,6 +69,27 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
         }
     }
     Ok((views, ids.len()))
+}
+
+/// The nodes whose runners are silent, each with the tasks that its runner has not said it has received.
+type Silent = BTreeMap<Node, FxHashSet<Id>>;
+
+/// Says so if the task's runner is silent. A task that never reached the runner is shown as queued, although the
+/// scheduler must hold its place there: the runner may yet resume and start it.
+fn with_silence(mut view: TaskView, silent: &Silent) -> TaskView {
+    let node = match (view.attempts.last(), &view.reason) {
+        _ if silent.is_empty() => return view,
+        (Some(attempt), _) if view.state.is_active() => attempt.node.clone(),
+        (_, Some(Reason { cause: Cause::NoRunner, .. })) => view.spec.node.clone().unwrap_or_else(Node::local),
+        _ => return view,
+    };
+    let Some(unconfirmed) = silent.get(&node) else { return view };
+    if view.state.is_active() && unconfirmed.contains(&view.id) {
+        view.state = State::Queued;
+        view.attempts.pop();
+    }
+    view.reason = Some(Cause::RunnerSilent { node, started: view.state.is_active() }.into());
+    view
 }
 
 /// Roughly its bytes as JSON.

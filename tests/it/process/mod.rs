@@ -1,3 +1,4 @@
 //! The daemon and its runner as processes: how they are started and found, and how they stay in touch.
 
 mod own_runner;
+mod silence;

@@ -42,6 +42,8 @@ export function cause(why) {
       return "About to start";
     case "no_runner":
       return "No node that could run it is connected";
+    case "runner_silent":
+      return why.node === "local" ? "The runner does not answer" : `The runner of ${why.node} does not answer`;
     case "peak_hours":
       return why.until ? `Peak hours last until ${clock(why.until)}` : "These are peak hours";
     case "peak_load":
