@@ -18,7 +18,7 @@ use crate::{
     protocol::runner::Launch,
 };
 
-/// How long leftovers may resist SIGKILL (stuck in the kernel, or run by sudo) before the attempt ends without them.
+/// How long processes may resist SIGKILL (stuck in the kernel, or run by sudo) before the attempt ends without them.
 const UNKILLABLE: Duration = Duration::from_secs(5);
 const KILL_AGAIN: Duration = Duration::from_millis(500);
 /// With no cgroup, memory is looked at about as often as a task that takes this much a second could reach its limit.
@@ -50,7 +50,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(launch: Box<Launch>, account: Rc<Account>, tree: Tree, started_at: Wall, now: Instant) -> Self {
-        let polled = launch.memory_limit.is_some() && tree.cgroup.is_none();
+        let polled = launch.memory_limit.is_some() && tree.memory_cgroup().is_none();
         Self {
             launch,
             account,
@@ -73,6 +73,11 @@ impl Attempt {
 
     pub fn has_exited(&self) -> bool {
         self.status.is_some()
+    }
+
+    /// Whether the runner has decided to end it.
+    pub fn has_verdict(&self) -> bool {
+        self.verdict.is_some()
     }
 
     pub fn is_ending(&self) -> bool {
@@ -140,7 +145,8 @@ impl Attempt {
             // Measuring a large tree is slow, and must not become all that the runner does.
             let pause = safe_for.clamp(MEMORY_CHECKS.0, MEMORY_CHECKS.1).max(now.elapsed() * 4);
             self.check_memory_at = Some(now + pause);
-            if memory > limit {
+            // Until its first process has become the program, the memory that it shows is the runner's.
+            if memory > limit && (self.has_exited() || procfs::has_executed(self.first)) {
                 self.verdict = self.verdict.or((!self.has_exited()).then_some(Outcome::Memory));
                 self.kill(now);
             }
@@ -196,12 +202,13 @@ impl Attempt {
 
     pub fn is_over(&self, now: Instant) -> bool {
         let given_up = self.killed_at.is_some_and(|at| now >= at + UNKILLABLE);
-        self.has_exited() && (self.tree.roots.is_empty() || self.keeps_leftovers() || given_up)
+        given_up || (self.has_exited() && (self.tree.roots.is_empty() || self.keeps_leftovers()))
     }
 
     pub fn conclude(&self) -> End {
-        let status = self.status.expect("an attempt is over only once its first process has exited");
-        let outcome = self.verdict.unwrap_or(match status.code() {
+        // A first process that is stuck in the kernel has no status.
+        let (exit_code, signal) = self.status.map_or((None, None), |status| (status.code(), status.signal()));
+        let outcome = self.verdict.unwrap_or(match exit_code {
             Some(0) => Outcome::Success,
             Some(_) => Outcome::Exit,
             None => Outcome::Signal,
@@ -217,9 +224,9 @@ impl Attempt {
         };
         let cgroup = self.tree.cgroup.as_ref();
         End {
-            exit_code: status.code(),
-            signal: status.signal(),
-            ran: self.ran.into(),
+            exit_code,
+            signal,
+            ran: (self.ran + self.since.map_or(Duration::ZERO, |since| since.elapsed())).into(),
             cpu: cgroup.map_or(self.reaped_cpu.max(self.counted_cpu), |cgroup| cgroup.cpu()),
             peak_memory: self.peak_memory.max(cgroup.map_or(Size::ZERO, |cgroup| cgroup.peak_memory())),
             leftovers: self.leftovers.unwrap_or(0),

@@ -17,7 +17,7 @@ mod server;
 mod supervisor;
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
     thread,
@@ -61,18 +61,14 @@ pub fn main(options: Options) -> anyhow::Result<()> {
         Some(name) => Account::find(name).with_context(|| format!("cannot serve a daemon of the user {name:?}"))?.uid,
         None => nix::unistd::geteuid(),
     };
-    let owns_socket = inherited.is_none();
+    // The socket's file stays at exit: on a disk with no inodes left, the next runner can reuse its inode.
     let listener = match inherited {
         Some(listener) => listener,
         None => door::listen(&socket, daemon).with_context(|| format!("cannot listen on {}", socket.display()))?,
     };
     let poller = Poller::new()?;
     let door = Door::new(&poller, listener, daemon, descriptors)?;
-    let served = Server::new(poller, door, signals, descriptors, &state, &options).and_then(Server::run);
-    if owns_socket {
-        _ = fs::remove_file(socket);
-    }
-    served
+    Server::new(poller, door, signals, descriptors, &state, &options)?.run()
 }
 
 /// Waits a little, because a runner that is exiting closes its socket before it lets go of the lock.

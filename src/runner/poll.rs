@@ -21,11 +21,12 @@ pub enum Source {
     Stdout,
     Stderr,
     Discard,
+    Accounts,
 }
 
-const SOURCES: [Source; 10] = {
+const SOURCES: [Source; 11] = {
     use Source::*;
-    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard]
+    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts]
 };
 
 #[derive(Clone)]

@@ -68,6 +68,8 @@ pub struct Server {
     detached: BTreeSet<Id>,
     notifications: u64,
     incarnation: Incarnation,
+    /// The runners of this boot that the ledger accounts for.
+    predecessors: Vec<Incarnation>,
     slots: u32,
     cgroups: bool,
     on_demand: bool,
@@ -94,8 +96,15 @@ impl Server {
         let folder = paths::runner_folder(state, VERSION);
         let mut results = Results::load(&folder)?;
         results.inherit(state, 1)?;
+        let mut supervisor = Supervisor::new(&poller, &folder, &logs, incarnation, descriptors, subtree)?;
+        for result in supervisor.ledger().results() {
+            if !results.finished.contains_key(&result.attempt) {
+                results.keep(result);
+            }
+        }
         Ok(Self {
-            supervisor: Supervisor::new(&poller, &folder, &logs, incarnation, descriptors, subtree)?,
+            predecessors: supervisor.ledger().predecessors().into(),
+            supervisor,
             results,
             disk: Disk::new(&poller)?,
             poller,
@@ -135,7 +144,9 @@ impl Server {
             }
             self.settle(Instant::now());
         }
-        self.results.exit_cleanly(self.incarnation)
+        // On a full disk this fails, and the ledger tells the next runner the same.
+        _ = self.results.exit_cleanly(self.incarnation).inspect_err(|error| log::warn!("{error:#}"));
+        Ok(())
     }
 
     fn is_done(&self) -> bool {
@@ -167,6 +178,7 @@ impl Server {
                     self.readers.pump_all(attempt, &self.unfinished, self.scratch);
                 }
             }
+            Source::Accounts => self.supervisor.accounts.take_answers(now),
             Source::Discard => self.supervisor.discard(key, self.scratch),
             Source::Disk => self.disk.take_done().into_iter().for_each(|done| match done {
                 Done::Synced(finished) => self.publish(*finished),
@@ -218,7 +230,7 @@ impl Server {
         Hello {
             version: VERSION,
             incarnation: self.incarnation,
-            clean: self.results.clean.clone(),
+            clean: Vec::from_iter(FxHashSet::from_iter(self.results.clean.iter().chain(&self.predecessors).copied())),
             running: self.unfinished.iter().copied().collect(),
             finished: self.results.finished.values().cloned().collect(),
             allowed: load::allowed(),
@@ -258,7 +270,10 @@ impl Server {
             Request::Cancel(attempt) => self.supervisor.cancel(attempt, now),
             Request::Pause(attempt) => self.supervisor.set_paused(attempt, true, now),
             Request::Resume(attempt) => self.supervisor.set_paused(attempt, false, now),
-            Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| self.results.forget(attempt)),
+            Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| {
+                self.results.forget(attempt);
+                self.supervisor.ledger().forget(attempt);
+            }),
             Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => self.tidy(|logs| attempts.into_iter().for_each(|last| logs.remove(last))),
@@ -346,6 +361,7 @@ impl Server {
     }
 
     fn notified(&mut self, finished: &Finished, output: &[u8]) {
+        self.supervisor.ledger().forget(finished.attempt);
         if let Some(number) = self.control.as_mut().and_then(|control| control.notifications.remove(&finished.attempt))
         {
             self.report(&Report::Notified { number, result: notification::result(&finished.end, output) });
@@ -354,6 +370,7 @@ impl Server {
 
     fn publish(&mut self, finished: Finished) {
         self.unfinished.remove(&finished.attempt);
+        self.supervisor.ledger().finish(&finished);
         self.readers.pump_all(finished.attempt, &self.unfinished, self.scratch);
         self.report(&Report::Finished(Box::new(finished.clone())));
         self.results.keep(finished);

@@ -10,48 +10,68 @@ use std::{
 use nix::unistd::getpid;
 
 use super::{Marker, procfs};
-use crate::model::{Cpus, Size, Span};
+use crate::{
+    model::{Cpus, Size, Span},
+    protocol::runner::Launch,
+};
 
 /// The `cpu.weight` of one CPU, which is also the kernel's default.
 const WEIGHT: f64 = 100.0;
 
-pub struct Subtree(PathBuf);
+pub struct Subtree {
+    root: PathBuf,
+    /// Which controllers it has. Even with neither, a cgroup holds, pauses and kills a task, and counts its CPU time.
+    has_cpu: bool,
+    has_memory: bool,
+}
 
 impl Subtree {
     /// Takes over the cgroup that this process is in.
     pub fn claim() -> io::Result<Self> {
-        let own = procfs::cgroup(getpid()).filter(|path| path != "/");
-        let root = PathBuf::from(format!("/sys/fs/cgroup{}", own.ok_or(io::Error::other("it is in no cgroup v2"))?));
-        let offered = fs::read_to_string(root.join("cgroup.controllers"))?;
-        if !["cpu", "memory"].iter().all(|needed| offered.split_whitespace().any(|name| name == *needed)) {
-            return Err(io::Error::other("the cpu and memory controllers are not both delegated"));
-        }
+        let own =
+            procfs::cgroup(getpid()).filter(|path| path != "/").ok_or(io::Error::other("it is in no cgroup v2"))?;
+        // systemd starts a unit's `ExecReload=` in `.control`, below the unit's own cgroup.
+        let root = PathBuf::from(format!("/sys/fs/cgroup{}", own.strip_suffix("/.control").unwrap_or(&own)));
+        // Where cgroup v2 is mounted elsewhere, this path may be a plain folder.
+        fs::metadata(root.join("cgroup.controllers"))?;
         // A cgroup that hands controllers down can hold no process itself.
         let leaf = root.join("runner");
         fs::create_dir_all(&leaf)?;
         write(&leaf, "cgroup.procs", 0)?;
-        write(&root, "cgroup.subtree_control", "+cpu +memory")?;
-        // Caps must fire on time however busy the tasks are.
-        write(&leaf, "cpu.weight", 10.0 * WEIGHT)?;
-        Ok(Self(root))
+        let [has_cpu, has_memory] = ["cpu", "memory"].map(|controller| {
+            let enabled = write(&root, "cgroup.subtree_control", format!("+{controller}"));
+            enabled.inspect_err(|_| log::info!("the {controller} controller is not delegated")).is_ok()
+        });
+        if has_cpu {
+            // Caps must fire on time however busy the tasks are.
+            write(&leaf, "cpu.weight", 10.0 * WEIGHT)?;
+        }
+        Ok(Self { root, has_cpu, has_memory })
     }
 
-    pub fn create(&self, marker: Marker, cpus: Cpus, memory_limit: Option<Size>) -> io::Result<Cgroup> {
-        let cgroup = Cgroup(self.0.join(marker.to_string()));
-        fs::create_dir(&cgroup.0)?;
+    pub fn create(&self, marker: Marker, launch: &Launch) -> io::Result<Cgroup> {
+        let cgroup = Cgroup { path: self.root.join(marker.to_string()), has_memory: self.has_memory };
+        fs::create_dir(&cgroup.path)?;
         // Whatever the umask: runtimes read their limits here, to size their heaps.
-        fs::set_permissions(&cgroup.0, Permissions::from_mode(0o755))?;
-        if cpus != Cpus::ONE {
-            write(&cgroup.0, "cpu.weight", (cpus.count() * WEIGHT).round().clamp(1.0, 10_000.0))?;
+        fs::set_permissions(&cgroup.path, Permissions::from_mode(0o755))?;
+        let weight = weight(launch);
+        if self.has_cpu && weight != WEIGHT {
+            write(&cgroup.path, "cpu.weight", weight)?;
         }
-        if let Some(limit) = memory_limit {
-            write(&cgroup.0, "memory.max", limit.0)?;
-            write(&cgroup.0, "memory.oom.group", 1)?;
+        if let Some(limit) = launch.memory_limit.filter(|_| self.has_memory) {
+            write(&cgroup.path, "memory.max", limit.0)?;
+            write(&cgroup.path, "memory.oom.group", 1)?;
             // Or it would swap instead of dying. A kernel that counts no swap lacks the file.
-            _ = write(&cgroup.0, "memory.swap.max", 0);
+            _ = write(&cgroup.path, "memory.swap.max", 0);
         }
         Ok(cgroup)
     }
+}
+
+/// A task that reserves no CPU competes as any one process does.
+fn weight(launch: &Launch) -> f64 {
+    let cpus = if launch.cpus == Cpus::ZERO { Cpus::ONE } else { launch.cpus };
+    (cpus.count() * WEIGHT).round().clamp(1.0, 10_000.0)
 }
 
 fn write(cgroup: &Path, file: &str, value: impl ToString) -> io::Result<()> {
@@ -59,19 +79,27 @@ fn write(cgroup: &Path, file: &str, value: impl ToString) -> io::Result<()> {
 }
 
 /// Removed when dropped, if it is empty by then.
-pub struct Cgroup(PathBuf);
+pub struct Cgroup {
+    path: PathBuf,
+    has_memory: bool,
+}
 
 impl Cgroup {
+    /// Without the memory controller, a cgroup neither counts nor limits memory.
+    pub fn counts_memory(&self) -> bool {
+        self.has_memory
+    }
+
     pub fn open(&self) -> io::Result<File> {
-        File::open(&self.0)
+        File::open(&self.path)
     }
 
     pub fn kill(&self) -> io::Result<()> {
-        write(&self.0, "cgroup.kill", 1)
+        write(&self.path, "cgroup.kill", 1)
     }
 
     pub fn freeze(&self, frozen: bool) -> io::Result<()> {
-        write(&self.0, "cgroup.freeze", u8::from(frozen))
+        write(&self.path, "cgroup.freeze", u8::from(frozen))
     }
 
     pub fn cpu(&self) -> Span {
@@ -103,12 +131,12 @@ impl Cgroup {
     }
 
     fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+        fs::read_to_string(self.path.join(file)).unwrap_or_default()
     }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        _ = fs::remove_dir(&self.0);
+        _ = fs::remove_dir(&self.path);
     }
 }

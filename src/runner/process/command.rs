@@ -5,7 +5,6 @@ use std::{
     io::{self, ErrorKind},
     os::unix::ffi::OsStrExt,
     path::PathBuf,
-    ptr,
 };
 
 use nix::errno::Errno;
@@ -37,9 +36,12 @@ impl Strings {
         Ok(())
     }
 
-    /// Ends with a null pointer.
-    pub fn pointers(&self) -> Vec<*const c_char> {
-        self.starts.iter().map(|start| self.bytes[*start..].as_ptr().cast()).chain([ptr::null()]).collect()
+    pub fn pointers(&self) -> impl Iterator<Item = *const c_char> {
+        self.starts.iter().map(|start| self.bytes[*start..].as_ptr().cast())
+    }
+
+    pub fn first(&self) -> *const c_char {
+        self.bytes.as_ptr().cast()
     }
 }
 
@@ -49,6 +51,8 @@ pub struct Command {
     pub(super) programs: Strings,
     pub(super) argv: Strings,
     pub(super) env: Strings,
+    /// Where `env` has the submitter's `PWD`, which may name another folder than the task's.
+    pub(super) inherited_pwd: Option<usize>,
     pub(super) folder: Strings,
     pub(super) umask: u32,
 }
@@ -72,8 +76,11 @@ impl Command {
         variables.push((Marker::VARIABLE, marker.as_bytes()));
         // The sort is stable, so the last of each name is the one laid on top.
         variables.sort_by_key(|(name, _)| *name);
-        let mut path = LOGIN_PATH;
+        let (mut path, mut inherited_pwd) = (LOGIN_PATH, None);
         for &(name, value) in variables.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
+            if name == "PWD" && launch.env.iter().all(|(own, _)| own != name) {
+                inherited_pwd = Some(env.starts.len());
+            }
             env.push(&[name.as_bytes(), b"=", value])?;
             path = if name == "PATH" { value } else { path };
         }
@@ -85,7 +92,7 @@ impl Command {
                 _ => programs.push(&[folder, b"/", name]),
             })?,
         }
-        Ok(Self { programs, argv, env, folder: cwd, umask: launch.umask.unwrap_or(LOGIN_UMASK) })
+        Ok(Self { programs, argv, env, inherited_pwd, folder: cwd, umask: launch.umask.unwrap_or(LOGIN_UMASK) })
     }
 }
 
@@ -103,7 +110,7 @@ pub fn explain(Failure { step, errno }: Failure, launch: &Launch, account: &Acco
     let is_shell_text = launch.argv.len() == 1 && name.contains(|c| " \t\n|&;<>()$`*?~".contains(c));
     let cause = errno.desc().to_lowercase();
     let message = match (step, errno) {
-        (Step::Setup, _) => format!("cannot set up the process: {cause}"),
+        (Step::Setup | Step::Ledger, _) => format!("cannot set up the process: {cause}"),
         (Step::User, _) => format!("cannot run as the user {}: {cause}", account.name),
         (Step::Folder, _) => format!("cannot enter the folder {:?}: {cause}", folder(launch, account)),
         (Step::Program, Errno::ENOENT) if is_shell_text => {

@@ -1,141 +1,198 @@
-//! Which attempts have processes, kept in a mapped file: it costs no system call and survives the runner's crash, so
-//! that the next runner can kill what is left. It need not survive the machine's.
+//! Every attempt that has started and whose result no daemon has committed.
+//!
+//! The ledger survives the runner's death, though not the machine's. From it, the next runner knows which processes to
+//! kill, which results to report, and that all other attempts never started.
+//!
+//! An attempt's first process writes the entry itself, and holds the runner's lock until it has. So whenever a runner
+//! dies, the next one finds an entry for exactly those attempts that had a process.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::fd::AsRawFd,
-    path::Path,
-    ptr, slice,
-    sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed},
-    thread,
-    time::{Duration, Instant},
+use std::{io, os::fd::RawFd, path::Path};
+
+use nix::{errno::Errno, unistd::Pid};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Marker,
+    ledger_file::{BLOCK, LedgerFile},
+    procfs,
+    remains::{self, Remains},
+};
+use crate::{
+    model::{AttemptId, End, Incarnation, Outcome, Wall},
+    protocol::runner::{Finished, decode, encode},
+    runner::notification::is_notification,
 };
 
-use nix::{
-    errno::Errno,
-    fcntl::posix_fallocate,
-    sys::signal::Signal,
-    unistd::{Pid, getpid},
-};
-use rustc_hash::FxHashSet;
+/// As many as fit in the header's block.
+const INCARNATIONS_KEPT: usize = 48;
+/// An entry's block starts with the pid of the attempt's first process, which is 0 in a free block.
+const PID: usize = size_of::<i32>();
 
-use super::{Failure, Marker, Step, procfs, tree};
-use crate::model::{AttemptId, Digest, Id, Incarnation};
+/// The first block.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    boot: u64,
+    /// The runners that have kept this ledger.
+    incarnations: Vec<Incarnation>,
+}
 
-#[repr(C)]
-pub struct Entry {
-    /// Of the first process; 0 while the entry is free.
-    pub(super) pid: AtomicI32,
-    failure: AtomicU32,
-    /// Clock ticks since the boot, just before the process started. A pid alone may be another's by now.
-    born: AtomicU64,
-    boot: AtomicU64,
-    incarnation: AtomicU64,
-    task: AtomicU64,
-    number: AtomicU32,
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry {
+    #[serde(skip)]
+    pid: i32,
+    attempt: AttemptId,
+    incarnation: Incarnation,
+    /// Clock ticks since the boot, just before the process started.
+    born: u64,
+    started_at: Wall,
+    end: Option<End>,
 }
 
 impl Entry {
-    pub(super) fn fail(&self, failure: Failure) {
-        self.failure.store((failure.errno as u32) << 2 | failure.step as u32, Relaxed);
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.pid.to_le_bytes().to_vec();
+        encode(self, &mut bytes);
+        if bytes.len() <= BLOCK {
+            return bytes;
+        }
+        let mut shorter = self.clone();
+        let message = shorter.end.as_mut().and_then(|end| end.message.as_mut());
+        let message = message.filter(|message| !message.is_empty()).expect("only a message can be long");
+        message.truncate(message.floor_char_boundary(message.len() / 2));
+        shorter.to_bytes()
     }
 
-    pub fn failure(&self) -> Option<Failure> {
-        let failure = self.failure.load(Relaxed);
-        let step = [Step::Setup, Step::User, Step::Folder, Step::Program][failure as usize & 3];
-        (failure != 0).then(|| Failure { step, errno: Errno::from_raw(failure as i32 >> 2) })
+    fn parse(block: &[u8]) -> Option<Self> {
+        let (pid, rest) = block.split_first_chunk::<PID>()?;
+        Some(Self { pid: i32::from_le_bytes(*pid), ..decode(rest).ok()??.0 })
     }
 
-    pub fn born(&self) -> u64 {
-        self.born.load(Relaxed)
-    }
-
-    fn marker(&self) -> Marker {
-        let attempt = AttemptId { task: Id(self.task.load(Relaxed)), number: self.number.load(Relaxed) };
-        Marker { incarnation: Incarnation(self.incarnation.load(Relaxed)), attempt }
-    }
-
-    fn is_of(&self, pid: Pid) -> bool {
-        let born = self.born();
-        self.pid.load(Relaxed) == pid.as_raw()
-            && procfs::stat(pid).is_some_and(|stat| (born..born + procfs::TICKS_A_SECOND).contains(&stat.born))
+    fn remains(&self) -> Option<Remains> {
+        let marker = Marker { incarnation: self.incarnation, attempt: self.attempt };
+        self.end.is_none().then_some(Remains { first: Pid::from_raw(self.pid), born: self.born, marker })
     }
 }
 
+/// What a new process is to write, and where, once it has put its pid at the start.
+pub struct PendingEntry {
+    pub(super) file: RawFd,
+    pub(super) offset: u64,
+    pub(super) bytes: Vec<u8>,
+}
+
 pub struct Ledger {
-    entries: &'static [Entry],
-    free: Vec<usize>,
-    boot: u64,
+    file: LedgerFile,
+    header: Header,
+    /// Each with the offset of its block.
+    entries: FxHashMap<AttemptId, (u64, Entry)>,
+    free: Vec<u64>,
 }
 
 impl Ledger {
     /// First kills what the last runner left.
-    pub fn open(state: &Path, slots: usize) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(state.join("ledger"))?;
-        let count = slots.max(file.metadata()?.len() as usize / size_of::<Entry>());
-        let bytes = count * size_of::<Entry>();
-        // Without the blocks, a write on a full disk would be a SIGBUS.
-        posix_fallocate(&file, 0, bytes as _)?;
-        // SAFETY: the mapping is never removed, any bytes are valid entries, and the state's lock keeps others out.
-        let entries = unsafe {
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            let start = libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
-            slice::from_raw_parts(Errno::result(start)?.cast::<Entry>(), count)
-        };
-        let boot = Digest::of(&(fs::read("/proc/sys/kernel/random/boot_id")?, procfs::pid_namespace())).short();
-        let taken = || entries.iter().filter(|entry| entry.pid.load(Relaxed) != 0);
-        kill_remains(&taken().filter(|entry| entry.boot.load(Relaxed) == boot).collect::<Vec<_>>());
-        taken().for_each(|entry| entry.pid.store(0, Relaxed));
-        Ok(Self { entries, free: (0..slots).rev().collect(), boot })
-    }
-
-    pub fn take(&mut self, marker: Marker) -> io::Result<usize> {
-        let slot = self.free.pop().ok_or(Errno::EAGAIN)?;
-        let entry = &self.entries[slot];
-        entry.failure.store(0, Relaxed);
-        entry.born.store(procfs::ticks_since_boot(), Relaxed);
-        entry.boot.store(self.boot, Relaxed);
-        entry.incarnation.store(marker.incarnation.0, Relaxed);
-        entry.task.store(marker.attempt.task.0, Relaxed);
-        entry.number.store(marker.attempt.number, Relaxed);
-        Ok(slot)
-    }
-
-    pub fn entry(&self, slot: usize) -> &'static Entry {
-        &self.entries[slot]
-    }
-
-    pub fn release(&mut self, slot: usize) {
-        self.entries[slot].pid.store(0, Relaxed);
-        self.free.push(slot);
-    }
-}
-
-/// Stops them all before killing any: a first process that died would let its orphans out of sight.
-fn kill_remains(entries: &[&Entry]) {
-    let Some(incarnation) = entries.first().map(|entry| entry.marker().incarnation) else { return };
-    let markers: FxHashSet<_> = entries.iter().map(|entry| entry.marker()).collect();
-    let is_left = |&pid: &Pid| {
-        entries.iter().any(|entry| entry.is_of(pid))
-            || Marker::of(pid, incarnation).is_some_and(|marker| markers.contains(&marker))
-    };
-    let patience = Instant::now() + Duration::from_secs(5);
-    let mut living = Vec::new();
-    for round in 0.. {
-        living.extend(procfs::all().into_iter().filter(is_left));
-        living = procfs::descendants(living);
-        living.retain(|pid| *pid != getpid() && procfs::is_alive(*pid));
-        if living.is_empty() {
-            return;
-        } else if round == 0 {
-            log::warn!("killing {} processes that the last runner left when it died", living.len());
-        } else if Instant::now() > patience {
-            return log::error!("these processes do not die: {living:?}");
+    pub fn open(state: &Path, incarnation: Incarnation) -> io::Result<Self> {
+        let header = Header { boot: remains::this_boot()?, incarnations: Vec::new() };
+        let mut ledger =
+            Self { file: LedgerFile::new(state)?, header, entries: FxHashMap::default(), free: Vec::new() };
+        ledger.load();
+        remains::kill(&Vec::from_iter(ledger.entries.values().filter_map(|(_, entry)| entry.remains())));
+        for (_, entry) in ledger.entries.values_mut() {
+            entry.end.get_or_insert_with(|| End::bare(Wall::now(), Outcome::Lost));
         }
-        tree::stop(&living);
-        living = procfs::descendants(living);
-        tree::signal(&living, Signal::SIGKILL);
-        thread::sleep(Duration::from_millis(5));
+        let notifications = ledger.entries.extract_if(|attempt, _| is_notification(*attempt));
+        ledger.free.extend(notifications.map(|(_, (offset, _))| offset));
+        let incarnations = &mut ledger.header.incarnations;
+        incarnations.push(incarnation);
+        incarnations.drain(..incarnations.len().saturating_sub(INCARNATIONS_KEPT));
+        ledger.rewrite();
+        Ok(ledger)
+    }
+
+    fn load(&mut self) {
+        let of_this_boot = |bytes: Vec<u8>| {
+            let (header, _) = decode::<Header>(&bytes).ok()??;
+            (header.boot == self.header.boot).then_some((header, bytes))
+        };
+        let Some((header, bytes)) = self.file.copies().find_map(of_this_boot) else { return };
+        self.header = header;
+        for (offset, block) in (0..).step_by(BLOCK).zip(bytes.chunks(BLOCK)).skip(1) {
+            if block.starts_with(&[0; PID]) {
+                self.free.push(offset);
+            } else if let Some(entry) = Entry::parse(block) {
+                let duplicate = self.entries.insert(entry.attempt, (offset, entry));
+                self.free.extend(duplicate.map(|(offset, _)| offset));
+            } else {
+                log::warn!("the record of started tasks is damaged; tasks that may have started are reported as lost");
+                self.header.incarnations.clear();
+                self.free.push(offset);
+            }
+        }
+    }
+
+    /// The earlier runners that started no attempt but those in `results`, and those that a daemon has committed.
+    pub fn predecessors(&self) -> &[Incarnation] {
+        self.header.incarnations.split_last().map_or(&[], |(_, earlier)| earlier)
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = Finished> {
+        self.entries.values().filter_map(|(_, entry)| {
+            Some(Finished { attempt: entry.attempt, started_at: entry.started_at, end: entry.end.clone()? })
+        })
+    }
+
+    /// Records an attempt whose first process `spawn` starts.
+    pub fn start(&mut self, marker: Marker, spawn: impl FnOnce(PendingEntry) -> io::Result<Pid>) -> io::Result<Pid> {
+        if self.file.descriptor().is_none() {
+            self.rewrite();
+        }
+        let file = self.file.descriptor().ok_or(Errno::EAGAIN)?;
+        let offset = self.free.last().copied().unwrap_or(self.length() as u64);
+        let Marker { incarnation, attempt } = marker;
+        let (born, started_at) = (procfs::ticks_since_boot(), Wall::now());
+        let entry = Entry { pid: 0, attempt, incarnation, born, started_at, end: None };
+        let pid = spawn(PendingEntry { file, offset, bytes: entry.to_bytes() })?;
+        self.free.pop();
+        self.entries.insert(attempt, (offset, Entry { pid: pid.as_raw(), ..entry }));
+        Ok(pid)
+    }
+
+    /// In clock ticks since the boot. No process of the attempt is older.
+    pub fn born(&self, attempt: AttemptId) -> u64 {
+        self.entries.get(&attempt).map_or(0, |(_, entry)| entry.born)
+    }
+
+    pub fn finish(&mut self, result: &Finished) {
+        if let Some((offset, entry)) = self.entries.get_mut(&result.attempt) {
+            entry.end = Some(result.end.clone());
+            if self.file.write(*offset, &entry.to_bytes()).is_err() {
+                self.rewrite();
+            }
+        }
+    }
+
+    pub fn forget(&mut self, attempt: AttemptId) {
+        if let Some((offset, _)) = self.entries.remove(&attempt) {
+            self.free.push(offset);
+            if self.file.write(offset, &[0; PID]).is_err() {
+                self.rewrite();
+            }
+        }
+    }
+
+    /// Writes the whole ledger, wherever there is room for it.
+    pub fn rewrite(&mut self) {
+        let mut blocks = Vec::new();
+        encode(&self.header, &mut blocks);
+        blocks.resize(self.length(), 0);
+        for (offset, entry) in self.entries.values() {
+            let bytes = entry.to_bytes();
+            blocks[*offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+        }
+        self.file.replace(&blocks);
+    }
+
+    fn length(&self) -> usize {
+        (1 + self.entries.len() + self.free.len()) * BLOCK
     }
 }

@@ -1,11 +1,15 @@
 //! Processes: starting one, and finding, signalling and measuring all that descend from it.
 
 mod account;
+mod accounts;
 mod cgroup;
+mod child;
 mod command;
 mod ledger;
+mod ledger_file;
 mod marker;
 pub mod procfs;
+pub mod remains;
 mod spawn;
 mod tree;
 
@@ -28,12 +32,14 @@ use nix::{
 };
 
 pub use self::{
-    account::{Account, Accounts},
+    account::Account,
+    accounts::Accounts,
     cgroup::{Cgroup, Subtree},
+    child::{Failure, Step},
     command::{Command, explain},
     ledger::Ledger,
     marker::Marker,
-    spawn::{Failure, Step},
+    spawn::Spawner,
     tree::Tree,
 };
 use crate::model::{Size, Span};
@@ -48,7 +54,7 @@ pub fn become_parent() -> io::Result<(SignalFd, Descriptors)> {
     signals.thread_set_mask()?;
     for signal in 1..=libc::SIGRTMAX() {
         // SAFETY: all zeroes is the default action. The raw call also reaches the signals that libc reserves.
-        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &[0_u64; 4], 0_usize, spawn::SIGSET_BYTES) };
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &[0_u64; 4], 0_usize, child::SIGSET_BYTES) };
     }
     for entry in fs::read_dir("/proc/self/fd")? {
         if let Ok(inherited @ 3..) = entry?.file_name().to_string_lossy().parse::<RawFd>() {

@@ -46,6 +46,13 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     })
 }
 
+/// Whether the process has called `execve` since it was made.
+pub fn has_executed(pid: Pid) -> bool {
+    const FORKED_ONLY: u32 = 0x40;
+    let flags = || read(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u32>().ok();
+    flags().is_none_or(|flags| flags & FORKED_ONLY == 0)
+}
+
 pub fn is_alive(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| !stat.dead)
 }

@@ -22,6 +22,11 @@ impl Tree {
         Self { roots: vec![first], cgroup, warned: FxHashSet::default() }
     }
 
+    /// Its cgroup, if that counts and limits memory.
+    pub fn memory_cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_ref().filter(|cgroup| cgroup.counts_memory())
+    }
+
     pub fn members(&self) -> Vec<Pid> {
         procfs::descendants(self.roots.iter().copied())
     }
@@ -60,7 +65,7 @@ impl Tree {
     /// CPU time so far, and memory now. Processes count the pages that they share once each, unless the sum is above
     /// `exact_above`. `reaped` is the CPU time of those that the runner has waited for.
     pub fn measure(&self, reaped: Span, exact_above: Size) -> (Span, Size) {
-        if let Some(cgroup) = &self.cgroup {
+        if let Some(cgroup) = self.memory_cgroup() {
             return (cgroup.cpu(), cgroup.memory());
         }
         let members = self.members();

@@ -8,7 +8,9 @@ mod streams;
 use std::{
     collections::{BTreeSet, VecDeque},
     fs::File,
+    io,
     path::Path,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -23,7 +25,7 @@ use super::{
     load::Spent,
     output::{Client, Logs},
     poll::Poller,
-    process::{self, Descriptors, Subtree, procfs::Children},
+    process::{self, Account, Accounts, Descriptors, Ledger, Spawner, Step, Subtree, procfs::Children},
 };
 use crate::{
     model::{AttemptId, End, Id, Incarnation, Outcome, Span, Wall},
@@ -36,6 +38,8 @@ use crate::{
 /// How long an attached attempt waits for its client.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+/// How often attempts that wait for the user database are looked at.
+const ACCOUNT_PAUSE: Duration = Duration::from_millis(250);
 /// However long an attempt's own grace is, a runner that is told to stop waits no longer.
 const STOP_GRACE: Duration = Duration::from_secs(30);
 
@@ -52,6 +56,13 @@ struct Waiting {
     since: Instant,
 }
 
+/// How an attempt's wait ends.
+enum Next {
+    Start(Rc<Account>),
+    Fail(io::Error),
+    GiveUp(Outcome, &'static str),
+}
+
 struct Running {
     attempt: Attempt,
     capture: Capture,
@@ -61,11 +72,13 @@ struct Running {
 
 pub struct Supervisor {
     launcher: Launcher,
+    pub accounts: Accounts,
     children: Children,
-    /// For their client, or for descriptors or processes.
+    /// For their client, for the user database, or for descriptors or processes.
     waiting: VecDeque<Waiting>,
     short_until: Option<Instant>,
-    /// By their slot in the ledger.
+    check_accounts_at: Option<Instant>,
+    /// By their slot in the spawner.
     running: FxHashMap<usize, Running>,
     slots: FxHashMap<AttemptId, usize>,
     roots: FxHashMap<Pid, usize>,
@@ -87,21 +100,23 @@ impl Supervisor {
         descriptors: Descriptors,
         subtree: Option<Subtree>,
     ) -> anyhow::Result<Self> {
-        let ledger = process::Ledger::open(state, descriptors.slots() as usize + start::NOTIFICATION_SLOTS);
+        let ledger = Ledger::open(state, incarnation);
         Ok(Self {
             launcher: Launcher {
                 poller: poller.clone(),
                 logs: logs.clone(),
-                ledger: ledger.with_context(|| format!("cannot write in {}", state.display()))?,
-                accounts: process::Accounts::default(),
+                ledger: ledger.with_context(|| format!("cannot open the ledger in {}", state.display()))?,
+                spawner: Spawner::new(descriptors, descriptors.slots() as usize + start::NOTIFICATION_SLOTS)?,
                 nothing: File::open("/dev/null")?,
                 incarnation,
                 descriptors,
                 subtree,
             },
+            accounts: Accounts::new(poller)?,
             children: Children::open().context("cannot list this process's children: is /proc mounted?")?,
             waiting: VecDeque::new(),
             short_until: None,
+            check_accounts_at: None,
             running: FxHashMap::default(),
             slots: FxHashMap::default(),
             roots: FxHashMap::default(),
@@ -111,6 +126,10 @@ impl Supervisor {
             clients: FxHashMap::default(),
             ended: Vec::new(),
         })
+    }
+
+    pub fn ledger(&mut self) -> &mut Ledger {
+        &mut self.launcher.ledger
     }
 
     pub fn has_attempts(&self) -> bool {
@@ -128,17 +147,38 @@ impl Supervisor {
 
     pub fn start_waiting(&mut self, now: Instant) {
         self.short_until.take_if(|until| *until <= now);
+        self.check_accounts_at = None;
         let mut index = 0;
-        while let Some(waiting) = self.waiting.get(index).filter(|_| self.short_until.is_none()) {
-            let lacks_client = self.lacks_client(waiting);
-            if waiting.paused || (lacks_client && now < waiting.since + CLIENT_PATIENCE) {
+        while index < self.waiting.len() && self.short_until.is_none() {
+            let Some(next) = self.next_for(index, now) else {
                 index += 1;
-            } else if let Some(waiting) = self.waiting.remove(index) {
-                if lacks_client {
-                    self.never_ran(&waiting.launch, Outcome::Cancelled, None, Some("no client attached to it".into()));
-                } else {
-                    self.start(waiting.launch, now);
-                }
+                continue;
+            };
+            let launch = self.waiting.remove(index).expect("the index is in range").launch;
+            match next {
+                Next::Start(account) => self.start(launch, account, now),
+                Next::Fail(error) => self.could_not_start(&launch, &error),
+                Next::GiveUp(outcome, why) => self.never_ran(&launch, outcome, None, Some(why.into())),
+            }
+        }
+    }
+
+    /// `None` means that the attempt goes on waiting.
+    fn next_for(&mut self, index: usize, now: Instant) -> Option<Next> {
+        let waiting = Some(&self.waiting[index]).filter(|waiting| !waiting.paused)?;
+        let waited = now - waiting.since;
+        if self.lacks_client(waiting) {
+            return (waited >= CLIENT_PATIENCE).then_some(Next::GiveUp(Outcome::Cancelled, "no client attached to it"));
+        }
+        match self.accounts.find(&waiting.launch.owner, now) {
+            Ok(Some(account)) => Some(Next::Start(account)),
+            Err(error) => Some(Next::Fail(error)),
+            Ok(None) if waiting.launch.cap.is_some_and(|cap| waited >= Duration::from(cap)) => {
+                Some(Next::GiveUp(Outcome::Cap, "it never started: the user database did not give its owner's account"))
+            }
+            Ok(None) => {
+                self.check_accounts_at = Some(now + ACCOUNT_PAUSE);
+                None
             }
         }
     }
@@ -147,11 +187,11 @@ impl Supervisor {
         waiting.launch.attached && !self.clients.contains_key(&waiting.launch.attempt.task)
     }
 
-    fn start(&mut self, launch: Box<Launch>, now: Instant) {
+    fn start(&mut self, launch: Box<Launch>, account: Rc<Account>, now: Instant) {
         let mut client = self.clients.get_mut(&launch.attempt.task).filter(|_| launch.attached);
         let started_at = Wall::now();
-        match self.launcher.start(&launch, client.as_mut().map(|(client, _)| client), now) {
-            Ok((slot, account, tree, capture)) => {
+        match self.launcher.start(&launch, &account, client.as_mut().map(|(client, _)| client)) {
+            Ok((slot, tree, capture)) => {
                 if let Some((_, attached_to)) = client {
                     *attached_to = Some(slot);
                 }
@@ -162,11 +202,13 @@ impl Supervisor {
                 self.change(slot, |_| {});
             }
             Err(error) if process::is_shortage(&error) => self.try_later(launch, now),
-            Err(error) => {
-                let message = format!("cannot start a process for {}: {error}", launch.owner);
-                self.never_ran(&launch, Outcome::Spawn, Some(126), Some(message));
-            }
+            Err(error) => self.could_not_start(&launch, &error),
         }
+    }
+
+    fn could_not_start(&mut self, launch: &Launch, error: &io::Error) {
+        let message = format!("cannot start a process for {}: {error}", launch.owner);
+        self.never_ran(launch, Outcome::Spawn, Some(126), Some(message));
     }
 
     fn try_later(&mut self, launch: Box<Launch>, now: Instant) {
@@ -210,6 +252,7 @@ impl Supervisor {
 
     pub fn set_paused(&mut self, id: AttemptId, paused: bool, now: Instant) {
         if let Some(&slot) = self.slots.get(&id) {
+            self.launcher.spawner.wait_until_set_up(slot);
             self.change(slot, |attempt| attempt.set_paused(paused, now));
         } else if let Some(waiting) = self.waiting.iter_mut().find(|waiting| waiting.launch.attempt == id) {
             waiting.paused = paused;
@@ -234,7 +277,7 @@ impl Supervisor {
     pub fn next_wake(&self) -> Option<Instant> {
         let clientless = self.waiting.iter().filter(|waiting| !waiting.paused && self.lacks_client(waiting));
         let start = self.short_until.or_else(|| clientless.map(|waiting| waiting.since + CLIENT_PATIENCE).min());
-        start.into_iter().chain(self.timers.first().map(|(wake, _)| *wake)).min()
+        [start, self.check_accounts_at, self.timers.first().map(|(wake, _)| *wake)].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant, scratch: &mut [u8]) {
@@ -260,10 +303,15 @@ impl Supervisor {
         if let Some((_, attached_to)) = self.clients.get_mut(&id.task) {
             attached_to.take_if(|attached_to| *attached_to == slot);
         }
-        let failure = self.launcher.ledger.entry(slot).failure();
-        self.launcher.ledger.release(slot);
-        match failure {
-            Some(failure) if process::is_shortage(&failure.errno.into()) => self.try_later(attempt.launch, now),
+        // An attempt that was being ended anyway keeps that outcome.
+        match self.launcher.spawner.release(slot).filter(|_| !attempt.has_verdict()) {
+            Some(failure) if failure.step == Step::Ledger || process::is_shortage(&failure.errno.into()) => {
+                self.launcher.ledger.forget(id);
+                if failure.step == Step::Ledger {
+                    self.launcher.ledger.rewrite();
+                }
+                self.try_later(attempt.launch, now);
+            }
             Some(failure) => {
                 let (exit_code, message) = process::explain(failure, &attempt.launch, &attempt.account);
                 self.never_ran(&attempt.launch, Outcome::Spawn, Some(exit_code), Some(message));

@@ -77,7 +77,8 @@ impl Supervisor {
         if self.kept.sessions.values().any(|session| *session == stat.session) {
             return None;
         }
-        let older = self.closing.iter().filter(|slot| self.launcher.ledger.entry(**slot).born() <= stat.born);
+        let older =
+            self.closing.iter().filter(|slot| self.launcher.ledger.born(attempt(slot).launch.attempt) <= stat.born);
         // In doubt, it is better to let a stray live than to kill what was to be kept.
         older.max_by_key(|slot| (is_owner(slot), bereft.contains(slot), attempt(slot).keeps_leftovers())).copied()
     }

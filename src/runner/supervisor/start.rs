@@ -7,8 +7,6 @@ use std::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::fs::{FileExt, fchown},
     },
-    rc::Rc,
-    time::Instant,
 };
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -21,7 +19,7 @@ use crate::{
         notification::is_notification,
         output::{Client, Logs, Writer},
         poll::Poller,
-        process::{Account, Accounts, Cgroup, Command, Descriptors, Ledger, Marker, Subtree, Tree},
+        process::{Account, Cgroup, Command, Descriptors, Ledger, Marker, Spawner, Subtree, Tree},
     },
 };
 
@@ -32,7 +30,7 @@ pub struct Launcher {
     pub poller: Poller,
     pub logs: Logs,
     pub ledger: Ledger,
-    pub accounts: Accounts,
+    pub spawner: Spawner,
     /// /dev/null.
     pub nothing: File,
     pub incarnation: Incarnation,
@@ -41,31 +39,18 @@ pub struct Launcher {
 }
 
 impl Launcher {
+    /// Returns the attempt's slot too.
     pub fn start(
         &mut self,
         launch: &Launch,
+        account: &Account,
         client: Option<&mut Client>,
-        now: Instant,
-    ) -> io::Result<(usize, Rc<Account>, Tree, Capture)> {
-        let account = self.accounts.find(&launch.owner, now)?;
+    ) -> io::Result<(usize, Tree, Capture)> {
         if account.foreign && !nix::unistd::geteuid().is_root() {
             return Err(io::Error::other("only a runner that is root can run another user's commands"));
         }
         let marker = Marker { incarnation: self.incarnation, attempt: launch.attempt };
-        let slot = self.ledger.take(marker)?;
-        let spawned = self.spawn(launch, &account, marker, slot, client);
-        let (tree, capture) = spawned.inspect_err(|_| self.ledger.release(slot))?;
-        Ok((slot, account, tree, capture))
-    }
-
-    fn spawn(
-        &self,
-        launch: &Launch,
-        account: &Account,
-        marker: Marker,
-        slot: usize,
-        client: Option<&mut Client>,
-    ) -> io::Result<(Tree, Capture)> {
+        let slot = self.spawner.next_slot()?;
         let command = Command::new(launch, account, marker)?;
         // A pipe that was not the task's own could not be opened as /dev/stdout.
         let give =
@@ -90,11 +75,11 @@ impl Launcher {
         [stdout, stderr].into_iter().try_for_each(give)?;
 
         let subtree = self.subtree.as_ref();
-        let cgroup = subtree.map(|subtree| subtree.create(marker, launch.cpus, launch.memory_limit)).transpose()?;
+        let cgroup = subtree.map(|subtree| subtree.create(marker, launch)).transpose()?;
         let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
         let (stdio, folder) = ([stdin, stdout, stderr], folder.as_ref().map(File::as_fd));
-        let first = command.spawn(stdio, account, self.descriptors, folder, self.ledger.entry(slot))?;
-        Ok((Tree::new(first, cgroup), capture))
+        let first = self.ledger.start(marker, |entry| self.spawner.spawn(command, stdio, account, folder, entry))?;
+        Ok((slot, Tree::new(first, cgroup), capture))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The runner on its own, through its protocol.
 
+mod hung_mount;
+mod obstacles;
 mod output;
 mod recovery;
 mod rig;

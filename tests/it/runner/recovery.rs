@@ -1,7 +1,13 @@
 use std::fs;
 
-use duly::{model::Outcome, protocol::runner::Request};
-use nix::sys::signal::Signal;
+use duly::{
+    model::{AttemptId, Leftovers, Outcome},
+    protocol::{
+        paths,
+        runner::{Hello, Request, VERSION},
+    },
+};
+use nix::sys::signal::{Signal, kill};
 
 use super::{
     rig::{Rig, state, until},
@@ -29,7 +35,6 @@ fn an_attempt_starts_once_and_its_result_is_kept_until_it_is_forgotten() {
 #[test]
 fn a_result_that_no_daemon_took_survives_the_runners_crash() {
     let mut rig = Rig::start();
-    let crashed = rig.connect().incarnation;
     let attempt = rig.begin_shell("echo $$ >>pids; until [ -e go ]; do sleep 0.01; done; exit 7", |_| {});
     rig.pids(1);
     rig.disconnect();
@@ -37,7 +42,49 @@ fn a_result_that_no_daemon_took_survives_the_runners_crash() {
     until("the result is saved", || rig.path("state/v2/results").exists().then_some(()));
     let hello = rig.restart(Signal::SIGKILL);
     assert_eq!((hello.finished[0].attempt, hello.finished[0].end.exit_code), (attempt, Some(7)));
-    assert!(!hello.clean.contains(&crashed));
+}
+
+fn outcomes(hello: &Hello) -> Vec<(AttemptId, Outcome)> {
+    hello.finished.iter().map(|finished| (finished.attempt, finished.end.outcome)).collect()
+}
+
+/// Kills the runner twice over, with an attempt in every state.
+pub fn check_that_a_crash_is_accounted_for(rig: &mut Rig) {
+    let crashed = rig.connect().incarnation;
+    let committed = rig.begin_shell("true", |_| {});
+    rig.end(committed);
+    rig.send(Request::Forget(vec![committed]));
+    let running = rig.begin_shell("echo $$ >>pids; exec sleep 999", |_| {});
+    rig.pids(1);
+    // It waits for a client.
+    rig.begin_shell("true", |launch| launch.attached = true);
+    let reported = rig.begin_shell("sleep 999 & echo $! >>pids; exit 7", |launch| launch.leftovers = Leftovers::Keep);
+    rig.end(reported);
+    let pids = rig.pids(2);
+    for _ in 0..2 {
+        let hello = rig.restart(Signal::SIGKILL);
+        assert_eq!(outcomes(&hello), [(running, Outcome::Lost), (reported, Outcome::Exit)]);
+        assert!(hello.clean.contains(&crashed));
+    }
+    assert!(matches!(state(pids[0]), None | Some('Z')));
+    assert!(matches!(state(pids[1]), Some('S' | 'R' | 'D')), "what a finished task left on purpose was killed");
+    kill(pids[1], Signal::SIGKILL).unwrap();
+}
+
+#[test]
+fn after_a_crash_the_next_runner_knows_which_attempts_had_started() {
+    check_that_a_crash_is_accounted_for(&mut Rig::start());
+}
+
+#[test]
+fn a_ledger_of_another_boot_vouches_for_nothing() {
+    let mut rig = Rig::start();
+    // The ledger starts with a length, two bytes of framing and then the boot's digest.
+    let path = paths::runner_folder(&rig.path("state"), VERSION).join("started");
+    let mut ledger = fs::read(&path).unwrap();
+    ledger[8] ^= 1;
+    fs::write(path, ledger).unwrap();
+    assert_eq!(rig.restart(Signal::SIGKILL).clean, []);
 }
 
 #[test]
@@ -49,7 +96,7 @@ fn a_new_runner_first_kills_what_the_last_one_left() {
     rig.begin_shell("setsid sleep 999 & echo $! >>pids; while echo; do sleep 0.01; done", |_| {});
     let pids = rig.pids(5);
     let hello = rig.restart(Signal::SIGKILL);
-    assert!(hello.running.is_empty() && hello.finished.is_empty());
+    assert!(hello.running.is_empty() && hello.finished.iter().map(|it| it.end.outcome).eq([Outcome::Lost; 2]));
     assert!(pids.into_iter().all(|pid| matches!(state(pid), None | Some('Z'))));
 }
 
