@@ -19,6 +19,8 @@ const RUNS_REMEMBERED: usize = 10;
 const PUNCTUAL: Span = Span::MINUTE;
 /// As in cron, a clock set back by less repeats no fixed time, and one set back by more is taken as corrected.
 const CORRECTION: Span = Span::seconds(3 * 3_600);
+/// A clock set back by less repeats no firing at all. A new leader's clock may be this far behind the last one's.
+const SKEW: Span = Span::seconds(15 * 60);
 
 pub struct Recurring {
     pub schedule: Schedule,
@@ -248,7 +250,8 @@ impl Recurring {
     /// Brings the next firing forward if the clock has been set back.
     fn rewind(&mut self, now: Now) {
         let Self { schedule: Schedule { cron, .. }, firings } = self;
-        let recent = firings.last.filter(|last| cron.is_fixed_time() && *last - now.wall < CORRECTION);
+        let limit = if cron.is_fixed_time() { CORRECTION } else { SKEW };
+        let recent = firings.last.filter(|last| *last - now.wall < limit);
         let soonest = cron.next_after(now.wall.max(recent.unwrap_or_default()));
         firings.next = firings.next.map(|next| soonest.map_or(next, |soonest| next.min(soonest)));
     }

@@ -61,6 +61,20 @@ fn a_clock_set_back_a_little_repeats_no_fixed_time() {
 }
 
 #[test]
+fn a_successor_whose_clock_is_behind_repeats_no_firing() {
+    for schedule in ["*/4 * * * * *", "@every 4s"] {
+        let mut world = scheduled(json!({"schedule": schedule, "overlap": "allow"}));
+        world.wait(span("21s"));
+        world.now.wall = world.now.wall - span("12s");
+        world.restart();
+        world.wait(span("14s"));
+        assert_eq!(world.counts(), "5 running", "{schedule}");
+        world.wait(span("1s"));
+        assert_eq!(world.counts(), "6 running", "{schedule}");
+    }
+}
+
+#[test]
 fn a_pause_is_not_made_up_for() {
     let mut world = scheduled(json!({"schedule": "@every 90s"}));
     for (paused, time, counts) in [(true, "1h", "no tasks"), (false, "89s", "no tasks"), (false, "1s", "1 running")] {
