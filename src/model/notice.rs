@@ -24,6 +24,8 @@ named! {
         Held = "held",
         /// The node that a task runs on has gone silent.
         Silent = "silent",
+        /// A task could not start on one node, and goes to another.
+        Moved = "moved",
         /// A firing of a schedule was dropped.
         Skipped = "skipped",
         /// A firing of a schedule merged into one that was waiting.

@@ -315,6 +315,7 @@ fn draft(spec: TaskSpec, names: &Names) -> Result<Draft, String> {
         node: spec.node,
         labels,
         lost_after: spec.lost_after,
+        avoid: Vec::new(),
     };
     let body = Body {
         name: spec.name,

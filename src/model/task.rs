@@ -52,6 +52,9 @@ pub struct Terms {
     pub node: Option<Node>,
     pub labels: Vec<String>,
     pub lost_after: Option<Span>,
+    /// The nodes on which the task could not start. The scheduler fills this in as it queues the task.
+    #[serde(skip)]
+    pub avoid: Vec<Node>,
 }
 
 impl Terms {

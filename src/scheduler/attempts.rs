@@ -54,6 +54,10 @@ impl Attempts {
         self.connected.remove(node);
     }
 
+    pub fn tasks_on(&self, node: &Node) -> Vec<Id> {
+        self.active.values().filter(|attempt| attempt.placement.node == *node).map(|attempt| attempt.id.task).collect()
+    }
+
     pub fn went_silent(&mut self, node: &Node, life: &mut Lifecycle, now: Now) {
         for Attempt { id, .. } in self.active.values().filter(|attempt| attempt.placement.node == *node) {
             let lost_after = life.candidate(id.task).terms.lost_after;
@@ -128,7 +132,9 @@ impl Attempts {
         let attempt = self.active.remove(&id.task).expect("it was just found");
         life.policy.finish(id.task, &end, now);
         life.out.act(Action::Count(Tally::Finished(end.outcome, end.ran)));
-        conclude(id.task, &end, life, now);
+        if end.outcome != Outcome::Spawn || !move_elsewhere(id.task, &attempt.placement.node, &end, life, now) {
+            conclude(id.task, &end, life, now);
+        }
         let started_at = started_at.unwrap_or(attempt.started_at);
         life.out.change(Change::Attempt(Attempt { started_at, end: Some(end), ..attempt }.into()));
     }
@@ -156,6 +162,21 @@ impl Attempts {
             life.out.act(Action::Cancel(node.clone(), stray));
         }
     }
+}
+
+/// Queues a task that could not start on `node` for the other nodes, since the fault may be that node's own, such as
+/// a missing mount. Nothing ran, so no retry is spent. Returns false once every node has been tried.
+fn move_elsewhere(id: Id, node: &Node, end: &End, life: &mut Lifecycle, now: Now) -> bool {
+    life.avoided.entry(id).or_default().push(node.clone());
+    if life.progress(id).cancelling || !life.policy.has_other_node(&life.candidate(id)) {
+        life.avoided.remove(&id);
+        return false;
+    }
+    life.set(id, life.entering(id, State::Waiting, now));
+    life.unsettle(id);
+    let cause = end.message.as_deref().unwrap_or_default();
+    life.tell(id, Topic::Moved, format!("could not start on node {node}, and goes to another: {cause}"), now);
+    true
 }
 
 /// Moves a task on from an attempt that has ended, and tells its owner if need be.

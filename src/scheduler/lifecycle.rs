@@ -1,7 +1,10 @@
 //! A task's way through its states. Every change of state goes through `set`, which keeps the table, the graph, the
 //! policy and the store in step.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use roaring::RoaringTreemap;
 
@@ -14,8 +17,8 @@ use super::{
     timers::{Due, Timers},
 };
 use crate::model::{
-    AttemptId, Change, Dependency, End, Id, Notice, Now, Outcome, Outline, Owner, Progress, Queue, Settings, Span,
-    State, Time, Topic,
+    AttemptId, Change, Dependency, End, Id, Node, Notice, Now, Outcome, Outline, Owner, Progress, Queue, Settings,
+    Span, State, Terms, Time, Topic,
 };
 
 pub struct Lifecycle {
@@ -30,6 +33,8 @@ pub struct Lifecycle {
     pub pinned: RoaringTreemap,
     /// Jobs of schedules that have ended since the schedules last looked.
     pub ended_runs: Vec<(Owner, String)>,
+    /// The nodes on which each task could not start. A restart forgets them, which costs one more try on each.
+    pub avoided: BTreeMap<Id, Vec<Node>>,
     /// Tasks that may be in the wrong one of waiting, queued and blocked.
     unsettled: VecDeque<Id>,
 }
@@ -45,6 +50,7 @@ impl Lifecycle {
             ordered: RoaringTreemap::new(),
             pinned: RoaringTreemap::new(),
             ended_runs: Vec::new(),
+            avoided: BTreeMap::new(),
             unsettled: VecDeque::new(),
         }
     }
@@ -193,7 +199,10 @@ impl Lifecycle {
             id,
             job: entry.job(id),
             owner: entry.owner.clone(),
-            terms: entry.terms.clone(),
+            terms: match self.avoided.get(&id) {
+                Some(nodes) => Arc::new(Terms { avoid: nodes.clone(), ..Terms::clone(&entry.terms) }),
+                None => entry.terms.clone(),
+            },
             kind: entry.kind,
             path: entry.path,
             since,
@@ -244,6 +253,7 @@ impl Lifecycle {
             self.graph.reconsider(id);
         }
         if new.state.has_ended() && !old.has_ended() {
+            self.avoided.remove(&id);
             self.out.act(Action::Ended(id));
             job.inspect(|job| self.announce_if_ended(*job));
         }

@@ -185,8 +185,14 @@ impl Scheduler {
     /// `lost_after` counts from now.
     pub fn went_silent(&mut self, node: &Node, now: Now) {
         if !self.attempts.is_connected(node) {
+            self.life.policy.went_silent(node);
             self.attempts.went_silent(node, &mut self.life, now);
         }
+    }
+
+    /// The tasks that have an attempt under way on a node.
+    pub fn tasks_on(&self, node: &Node) -> Vec<Id> {
+        self.attempts.tasks_on(node)
     }
 
     /// Forgets a node. Whatever it was running is lost.

@@ -55,7 +55,8 @@ fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
         Obstacle::Closed => {
             let mut suitable =
                 nodes.allowed(&task.terms).filter(|node| node.suits(shares.owner(shape.account), &task.terms));
-            if nodes.drained.everywhere || suitable.any(|node| node.connected) {
+            let awaits_another = !nodes.avoided(shares.owner(shape.account), &task.terms).is_empty();
+            if nodes.drained.everywhere || (!awaits_another && suitable.any(|node| node.connected)) {
                 Cause::Drained
             } else {
                 Cause::NoRunner

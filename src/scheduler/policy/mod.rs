@@ -113,13 +113,24 @@ impl Policy {
             self.unchecked = self.queues.group_ids();
             nodes.set_capacity(node, Some(capacity));
         }
-        nodes.update(node, |machine| machine.connected = connected);
+        nodes.update(node, |machine| (machine.connected, machine.silent) = (connected, machine.silent && !connected));
     }
 
     pub fn disconnect(&mut self, node: &Node) {
         if let Some(node) = self.running.nodes.find(node) {
             self.running.nodes.update(node, |machine| machine.connected = false);
         }
+    }
+
+    pub fn went_silent(&mut self, node: &Node) {
+        if let Some(node) = self.running.nodes.find(node) {
+            self.running.nodes[node].silent = true;
+        }
+    }
+
+    /// Whether a node that the task does not avoid could take it.
+    pub fn has_other_node(&self, Candidate { owner, terms, .. }: &Candidate) -> bool {
+        !self.running.nodes.avoided(owner, terms).is_empty()
     }
 
     /// Its attempts have been finished first.

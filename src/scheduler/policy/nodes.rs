@@ -22,6 +22,8 @@ pub struct Machine {
     /// False for a node that is known only from attempts on it, or has been removed.
     pub known: bool,
     pub connected: bool,
+    /// It has been disconnected for too long to be only restarting.
+    pub silent: bool,
     pub drained: bool,
     pub held: Held,
     /// Running and paused.
@@ -147,7 +149,17 @@ impl Nodes {
     pub fn open_to<'a>(&'a self, owner: &'a Owner, terms: &'a Terms) -> impl Iterator<Item = usize> + 'a {
         let named = terms.node.as_ref().and_then(|node| self.find(node)).filter(|node| self[*node].is_open());
         let any = terms.node.is_none().then(|| self.open.iter().map(|(_, node)| *node));
-        named.into_iter().chain(any.into_iter().flatten()).filter(|node| self[*node].suits(owner, terms))
+        let avoided = self.avoided(owner, terms);
+        let suits = move |node: &usize| self[*node].suits(owner, terms) && !avoided.contains(self.name(*node));
+        named.into_iter().chain(any.into_iter().flatten()).filter(suits)
+    }
+
+    /// The nodes that the task is kept off. There are none once no other node is left to take it.
+    pub fn avoided<'a>(&self, owner: &Owner, terms: &'a Terms) -> &'a [Node] {
+        let is_left = |(node, machine): (&Node, &Machine)| {
+            !terms.avoid.contains(node) && !machine.silent && !machine.drained && machine.suits(owner, terms)
+        };
+        if !terms.avoid.is_empty() && terms.node.is_none() && self.known().any(is_left) { &terms.avoid } else { &[] }
     }
 
     /// The known nodes that the task does not rule out by name.

@@ -88,13 +88,13 @@ impl Shape {
     }
 }
 
-/// Terms, compared only by their `needs`, `locks`, `node` and `labels`.
+/// Terms, compared only by their `needs`, `locks`, `node`, `labels` and `avoid`.
 #[derive(Clone, Debug)]
 pub struct Constraints(pub Arc<Terms>);
 
 impl Constraints {
     fn parts(&self) -> impl Hash + Eq {
-        (&self.0.needs, &self.0.locks, &self.0.node, &self.0.labels)
+        (&self.0.needs, &self.0.locks, &self.0.node, &self.0.labels, &self.0.avoid)
     }
 }
 
