@@ -22,12 +22,25 @@ pub enum Command {
         #[arg(required = true, value_name = "NAME[=HOST,…]")]
         nodes: Vec<String>,
     },
-    /// Forget a node that has stopped; whatever it was running is lost
+    /// Forget a node that has stopped, and shut it out until it is invited
     #[command(after_help = EXAMPLES)]
     Remove {
-        #[arg(value_parser = |name: &str| check_node_name(name).map(|()| name.to_owned()))]
+        #[arg(value_parser = node_name)]
+        node: String,
+        /// Even if it was running tasks: they count as lost, their locks are freed, and they may run again
+        #[arg(long)]
+        force: bool,
+    },
+    /// Let a node that was removed join again
+    #[command(after_help = "Example:\n  duly cluster invite gamma")]
+    Invite {
+        #[arg(value_parser = node_name)]
         node: String,
     },
+}
+
+fn node_name(name: &str) -> Result<String, String> {
+    check_node_name(name).map(|()| name.into())
 }
 
 pub fn main(command: Command, client: impl Fn() -> Result<Client>) -> Result<()> {
@@ -38,9 +51,13 @@ pub fn main(command: Command, client: impl Fn() -> Result<Client>) -> Result<()>
                 note!("Made {}", file.display());
             }
         }
-        Command::Remove { node } => {
-            client()?.call(&Request::new(Method::DELETE, format!("/v1/nodes/{node}")))?;
+        Command::Remove { node, force } => {
+            client()?.call(&Request::new(Method::DELETE, format!("/v1/nodes/{node}?force={force}")))?;
             note!("Removed the node {node}.");
+        }
+        Command::Invite { node } => {
+            client()?.call(&Request::new(Method::POST, format!("/v1/nodes/{node}/invite")))?;
+            note!("The node {node} may join again.");
         }
     }
     Ok(())

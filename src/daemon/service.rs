@@ -34,7 +34,7 @@ pub fn open_store(folder: &Path, socket: &Path) -> Result<Writer> {
 }
 
 /// Waits for a daemon that is starting or stopping to finish doing so, and gives way to one that answers.
-fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {
+pub fn take_store(folder: &Path, socket: &Path) -> Result<Lock> {
     const PATIENCE: Duration = Duration::from_secs(15);
     let began = Instant::now();
     loop {

@@ -22,13 +22,8 @@ pub struct Cluster {
     pub certificates: PathBuf,
     #[serde(default)]
     pub labels: BTreeSet<String>,
-    /// etcd's `--quota-backend-bytes`.
-    #[serde(default = "default_quota")]
-    pub quota: Size,
-}
-
-fn default_quota() -> Size {
-    Size::GIB.scaled(2.0)
+    /// The most of etcd's space to use, if less than the quota that etcd reports.
+    pub quota: Option<Size>,
 }
 
 impl Cluster {

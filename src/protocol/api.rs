@@ -290,6 +290,14 @@ pub struct NodeQuery {
     pub node: Option<Node>,
 }
 
+/// For `DELETE /v1/nodes/{name}`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct RemoveNodeQuery {
+    /// Remove the node even if it was running tasks. Their attempts are lost, and their locks are freed.
+    pub force: bool,
+}
+
 /// From `GET /v1/forecast`: what is running and what is expected to start next, bounded in number.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Forecast {

@@ -95,6 +95,17 @@ impl Store {
         Ok(writes)
     }
 
+    /// Whether every one of these writes is in effect.
+    pub fn holds(&self, writes: &Writes) -> Result<bool> {
+        let view = self.view();
+        for (Raw(key), value) in writes {
+            if view.raw(key)?.as_deref() != value.as_ref().map(|Raw(value)| &value[..]) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub fn clock(&self) -> Result<Option<ClockReading>> {
         self.view().get(&[keys::CLOCK])
     }

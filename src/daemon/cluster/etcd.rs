@@ -1,43 +1,53 @@
 //! Calls to etcd that outlast the failure of a member.
+//!
+//! A call that gets no answer is sent again, so etcd may receive any request twice, and the first copy may arrive long
+//! after the second. Each write therefore has a condition that a late copy cannot meet: see `Fence`.
 
 use std::{
     sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, GetResponse, Identity, TlsOptions, Txn,
-    TxnOp, WatchOptions,
+    Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, GetResponse, Identity, KeyValue,
+    TlsOptions, Txn, TxnOp, TxnOpResponse, TxnResponse, WatchOptions,
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use super::certificates::Credentials;
 
 /// How long one member gets to answer before the next is asked.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);
 const LARGEST_ANSWER: usize = 256 << 20;
 
+/// Says which cluster this etcd holds, and which version of duly runs it.
+pub const IDENTITY: &str = "duly/identity";
 /// Holds the leader's name, under its lease. The revision that created it is the leader's epoch.
 pub const LEADER: &str = "duly/roster/leader";
 
 #[derive(Clone)]
-pub struct Etcd(Arc<Members>);
+pub struct Etcd(Arc<Shared>);
 
-struct Members {
+struct Shared {
     /// A client for each address: one for them all would go on sending a share of its calls to a dead member.
-    clients: Vec<Client>,
+    members: Vec<(String, Client)>,
     current: AtomicUsize,
-    failing: AtomicBool,
+    identity: OnceLock<String>,
+    fault: Mutex<Option<String>>,
+    is_full: Notify,
 }
 
 impl Etcd {
     pub async fn connect(addresses: &[String], credentials: &Credentials) -> Result<Self> {
-        let mut clients = Vec::new();
+        let mut members = Vec::new();
         for address in addresses {
             let mut options = ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
             if address.starts_with("https://") {
@@ -45,77 +55,122 @@ impl Etcd {
                 let authority = Certificate::from_pem(&credentials.authority);
                 options = options.with_tls(TlsOptions::new().ca_certificate(authority).identity(identity));
             }
-            clients.push(Client::connect([address], Some(options)).await?);
+            members.push((address.clone(), Client::connect([address], Some(options)).await?));
         }
-        let current = fastrand::usize(..clients.len()).into();
-        Ok(Self(Arc::new(Members { clients, current, failing: false.into() })))
+        let (current, (identity, fault, is_full)) = (fastrand::usize(..members.len()).into(), Default::default());
+        Ok(Self(Arc::new(Shared { members, current, identity, fault, is_full })))
+    }
+
+    /// Each address, with its client.
+    pub fn members(&self) -> &[(String, Client)] {
+        &self.0.members
+    }
+
+    /// From now on keys are read and written only where `IDENTITY` has this value. An address that comes to serve
+    /// another etcd, such as a member that was installed again, then counts as down.
+    pub fn require_identity(&self, identity: String) {
+        self.0.identity.set(identity).expect("a node is admitted once");
+    }
+
+    /// Why etcd cannot be used, while that is so.
+    pub fn fault(&self) -> Option<String> {
+        self.0.fault.lock().expect("a panic ends the daemon").clone()
+    }
+
+    /// Returns whether the fault is the first since etcd last answered, or the answer the first since a fault.
+    pub fn set_fault(&self, fault: Option<String>) -> bool {
+        let mut known = self.0.fault.lock().expect("a panic ends the daemon");
+        std::mem::replace(&mut *known, fault).is_some() != known.is_some()
+    }
+
+    /// Notified whenever etcd says that it is out of space.
+    pub fn is_full(&self) -> &Notify {
+        &self.0.is_full
     }
 
     /// Asks one member after another until one answers, so the request must be safe to repeat.
-    pub async fn call<T, F: Future<Output = Result<T, Error>>>(&self, request: impl Fn(Client) -> F) -> T {
-        let Members { clients, current, failing } = &*self.0;
+    pub async fn call<T, E: Into<anyhow::Error>, F: Future<Output = Result<T, E>>>(
+        &self,
+        request: impl Fn(Client) -> F,
+    ) -> T {
+        let Shared { members, current, .. } = &*self.0;
         let (mut failures, mut timeouts) = (0, 0);
         loop {
             let index = current.load(Relaxed);
+            let (address, client) = &members[index];
             // If no member is quick enough, the answer may be too large for the network to carry in that time.
-            let patience = PATIENCE * (1 + timeouts / clients.len() as u32);
-            let fault = match timeout(patience, request(clients[index].clone())).await {
+            let patience = PATIENCE * (1 + timeouts / members.len() as u32);
+            let cause = match timeout(patience, request(client.clone())).await {
                 Ok(Ok(answer)) => {
-                    if failing.swap(false, Relaxed) {
+                    if self.set_fault(None) {
                         log::info!("etcd answers again");
                     }
                     return answer;
                 }
-                Ok(Err(Error::GRpcStatus(status))) => status.message().into(),
-                Ok(Err(error)) => error.to_string(),
+                Ok(Err(error)) => describe(&error.into()),
                 Err(_) => {
                     timeouts += 1;
                     "no answer".into()
                 }
             };
-            failures += 1;
-            if failures > clients.len() && !failing.swap(true, Relaxed) {
-                log::warn!("no member of etcd can be used ({fault}); trying on");
+            if cause.contains("database space exceeded") {
+                self.is_full().notify_one();
             }
-            current.compare_exchange(index, (index + 1) % clients.len(), Relaxed, Relaxed).ok();
+            failures += 1;
+            let fault = format!("no member of etcd can be used ({address}: {cause})");
+            if failures > members.len() && self.set_fault(Some(fault.clone())) {
+                log::warn!("{fault}; trying on");
+            }
+            current.compare_exchange(index, (index + 1) % members.len(), Relaxed, Relaxed).ok();
             sleep(PAUSE).await;
         }
     }
 
-    pub async fn get(&self, key: &[u8], options: GetOptions) -> GetResponse {
-        let get = |client: Client| {
-            let options = Some(options.clone());
-            async move { client.kv_client().max_decoding_message_size(LARGEST_ANSWER).get(key, options).await }
-        };
-        self.call(get).await
-    }
-
-    /// Returns whether the condition held.
-    pub async fn when(&self, condition: Compare, writes: Vec<TxnOp>) -> bool {
-        let transaction = Txn::new().when([condition]).and_then(writes);
-        let send = |mut client: Client| {
+    /// Does `then` if all the conditions hold, and else `otherwise`.
+    pub async fn transact(
+        &self,
+        mut conditions: Vec<Compare>,
+        then: Vec<TxnOp>,
+        mut otherwise: Vec<TxnOp>,
+    ) -> TxnResponse {
+        let identity = self.0.identity.get();
+        conditions.extend(identity.map(|ours| Compare::value(IDENTITY, CompareOp::Equal, ours.as_str())));
+        otherwise.push(TxnOp::get(IDENTITY, None));
+        let transaction = Txn::new().when(conditions).and_then(then).or_else(otherwise);
+        let send = |client: Client| {
             let transaction = transaction.clone();
-            async move { client.txn(transaction).await }
+            async move {
+                let answer = client.kv_client().max_decoding_message_size(LARGEST_ANSWER).txn(transaction).await?;
+                if let Some(ours) = identity.filter(|_| !answer.succeeded()) {
+                    let theirs = reads(&answer).last().and_then(only_key);
+                    let is_ours = theirs.is_some_and(|theirs| theirs.value() == ours.as_bytes());
+                    ensure!(is_ours, "it does not hold this cluster, or the cluster has been upgraded");
+                }
+                Ok(answer)
+            }
         };
-        self.call(send).await.succeeded()
+        self.call(send).await
     }
 
-    pub async fn unless_present(&self, key: &str, write: TxnOp) -> bool {
-        self.when(Compare::create_revision(key, CompareOp::Equal, 0), vec![write]).await
+    pub async fn get(&self, key: &[u8], options: GetOptions) -> GetResponse {
+        let answer = self.transact(Vec::new(), vec![TxnOp::get(key, Some(options))], Vec::new()).await;
+        reads(&answer).next().expect("etcd answers each operation")
     }
 
-    pub async fn as_leader(&self, epoch: i64, writes: Vec<TxnOp>) -> Result<()> {
-        if !self.when(Compare::create_revision(LEADER, CompareOp::Equal, epoch), writes).await {
-            bail!("this node no longer leads");
-        }
-        Ok(())
+    pub async fn get_one(&self, key: &str) -> Option<KeyValue> {
+        only_key(self.get(key.as_bytes(), GetOptions::new()).await)
+    }
+
+    /// Returns whether the conditions held. They may also fail because an earlier copy of this request was applied.
+    pub async fn when(&self, conditions: Vec<Compare>, write: TxnOp) -> bool {
+        self.transact(conditions, vec![write], Vec::new()).await.succeeded()
     }
 
     /// Returns once a key with this prefix may have changed since `revision`. A watch can stall with its member or
     /// miss a compaction, so it is not trusted for long.
     pub async fn changed(&self, prefix: &str, revision: i64) {
         const TRUST: Duration = Duration::from_secs(3);
-        let mut client = self.0.clients[self.0.current.load(Relaxed)].clone();
+        let mut client = self.0.members[self.0.current.load(Relaxed)].1.clone();
         let watch = async {
             let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
             let mut stream = client.watch(prefix, Some(options)).await?;
@@ -126,4 +181,27 @@ impl Etcd {
             sleep(PAUSE).await;
         }
     }
+}
+
+pub fn is_absent(key: &str) -> Compare {
+    Compare::create_revision(key, CompareOp::Equal, 0)
+}
+
+/// The answers to a transaction's reads, in order.
+pub fn reads(answer: &TxnResponse) -> impl Iterator<Item = GetResponse> + use<> {
+    answer.op_responses().into_iter().filter_map(|response| match response {
+        TxnOpResponse::Get(read) => Some(read),
+        _ => None,
+    })
+}
+
+pub fn only_key(mut read: GetResponse) -> Option<KeyValue> {
+    read.take_kvs().pop()
+}
+
+/// gRPC calls every failure of a connection a "transport error", and keeps the cause, such as a wrong certificate, below.
+pub fn describe(error: &anyhow::Error) -> String {
+    let Some(Error::GRpcStatus(status)) = error.downcast_ref() else { return error.to_string() };
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.last().map_or(status.message().into(), ToString::to_string)
 }

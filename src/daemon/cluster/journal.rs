@@ -5,29 +5,32 @@
 //! replaying the log from where the reading began mends whatever it caught half way.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    convert::Infallible,
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
 use anyhow::Result;
-use etcd_client::{Client, DeleteOptions, Error, GetOptions, TxnOp};
+use etcd_client::{DeleteOptions, TxnOp};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 
-use super::etcd::Etcd;
+use super::{
+    etcd::Etcd,
+    fence::Fence,
+    space::{self, Space},
+};
 use crate::{
-    model::Size,
+    model::{Raw, Size},
     store::{Commit, Store},
 };
 
-/// Under etcd's limit of 1.5 MiB for a request.
-const PART: usize = 1 << 20;
 /// What etcd spends on a key besides its value.
 const OVERHEAD: usize = 256;
 /// The time that other nodes get to read the log before it is cut, and the least between two snapshots.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub const SNAPSHOT: &str = "duly/snapshot";
+const SNAPSHOT: &str = "duly/snapshot";
 
 /// Keys sort by sequence, then by the epoch of the leader that wrote them, then by part.
 #[derive(Clone, Copy)]
@@ -71,105 +74,161 @@ pub struct Snapshot {
 impl Snapshot {
     /// An empty one if none has been taken.
     pub async fn latest(etcd: &Etcd) -> Result<Self> {
-        let answer = etcd.get(SNAPSHOT.as_bytes(), GetOptions::new()).await;
-        Ok(answer.kvs().first().map(|entry| serde_json::from_slice(entry.value())).transpose()?.unwrap_or_default())
+        let entry = etcd.get_one(SNAPSHOT).await;
+        Ok(entry.map(|entry| serde_json::from_slice(entry.value())).transpose()?.unwrap_or_default())
     }
 }
 
 pub struct Journal {
     etcd: Etcd,
     epoch: i64,
-    quota: Size,
-    snapshot_bytes: AtomicU64,
-    log_bytes: AtomicU64,
+    space: Space,
+    log_fence: Fence,
+    snapshot_fence: Fence,
+    sizes: Mutex<Sizes>,
     has_grown: Notify,
+    /// Held from a snapshot's first page until the log has been cut.
+    trimming: tokio::sync::Mutex<()>,
+}
+
+/// What the journal takes up in etcd.
+#[derive(Clone, Copy)]
+struct Sizes {
+    snapshot: Size,
+    log: Size,
+    /// The sequence and size of the last commit in the log, which the leader's copy may not have yet.
+    last_commit: (u64, Size),
 }
 
 impl Journal {
-    /// `log_bytes` is the size of the log since the snapshot.
-    pub fn new(etcd: Etcd, epoch: i64, quota: Size, snapshot: Snapshot, log_bytes: u64) -> Self {
-        let (snapshot_bytes, log_bytes) = (snapshot.bytes.into(), log_bytes.into());
-        Self { etcd, epoch, quota, snapshot_bytes, log_bytes, has_grown: Notify::new() }
+    pub async fn new(etcd: Etcd, epoch: i64, space: Space) -> Result<Self> {
+        let snapshot = Size(Snapshot::latest(&etcd).await?.bytes);
+        // Reading the log only to measure it would delay the takeover. This is too high, until the next snapshot.
+        let log = space.used() - snapshot - space.reserve();
+        let (log_fence, snapshot_fence) = (Fence::new(&etcd, epoch, "log"), Fence::new(&etcd, epoch, "snapshot"));
+        let (log_fence, snapshot_fence) = tokio::join!(log_fence, snapshot_fence);
+        let (sizes, (has_grown, trimming)) =
+            (Sizes { snapshot, log, last_commit: (0, Size::ZERO) }, Default::default());
+        Ok(Self { etcd, epoch, space, log_fence, snapshot_fence, sizes: sizes.into(), has_grown, trimming })
     }
 
     /// Returns once the commit is in etcd, or this node is known not to lead.
     pub async fn append(&self, commit: &Commit) -> Result<()> {
-        let encoded = postcard::to_stdvec(commit)?;
-        for (index, bytes) in encoded.chunks(PART).enumerate() {
-            let (sequence, last) = (commit.sequence, (index + 1) * PART >= encoded.len());
+        // Commits must not fill etcd faster than snapshots empty it.
+        if self.sizes().log > self.space.quota().scaled(0.25) {
+            drop(self.trimming.lock().await);
+        }
+        let (encoded, sequence, length) = (postcard::to_stdvec(commit)?, commit.sequence, self.part_length());
+        let size = Size((encoded.len() + encoded.len().div_ceil(length) * OVERHEAD) as u64);
+        {
+            let mut sizes = self.sizes();
+            (sizes.log, sizes.last_commit) = (sizes.log + size, (sequence, size));
+        }
+        for (index, bytes) in encoded.chunks(length).enumerate() {
+            let last = (index + 1) * length >= encoded.len();
             let part = postcard::to_stdvec(&Part { sequence, first: index == 0, last, bytes })?;
-            self.log_bytes.fetch_add(stored_size(&part), Relaxed);
             let key = Table::Log.key(sequence, self.epoch, index as u32);
-            self.etcd.as_leader(self.epoch, vec![TxnOp::put(key, part, None)]).await?;
+            self.log_fence.write(vec![TxnOp::put(key, part, None)]).await?;
         }
         self.has_grown.notify_one();
         Ok(())
     }
 
-    /// How much more may be submitted. At its fullest etcd holds a log and two snapshots, and its pages have slack.
+    /// How much more may be stored. At its fullest etcd holds a log and two snapshots, and its pages have slack. There
+    /// is less room if etcd also holds what the journal does not count.
     pub fn room(&self) -> Size {
-        self.quota.scaled(0.25) - Size(self.snapshot_bytes.load(Relaxed) + self.log_bytes.load(Relaxed))
+        let (Sizes { snapshot, log, .. }, quota) = (*self.sizes(), self.space.quota());
+        quota.scaled(0.25).min(quota.scaled(0.75) - self.space.used()) - snapshot - log
     }
 
-    /// Takes a snapshot whenever the log has outgrown the last, or room is short. Returns when it no longer leads.
-    pub async fn trim(&self, store: Store) -> Result<()> {
+    /// Keeps etcd small. Fails when this node no longer leads.
+    pub async fn tend(&self, store: Store) -> Result<Infallible> {
+        tokio::select! {
+            failed = self.space.tend(&self.snapshot_fence) => failed,
+            failed = self.trim(store) => failed,
+        }
+    }
+
+    /// Takes a snapshot whenever the log has outgrown the last, or room is short.
+    async fn trim(&self, store: Store) -> Result<Infallible> {
         loop {
-            let log_bytes = self.log_bytes.load(Relaxed);
-            let is_short = self.room() < Size(log_bytes).scaled(2.0) || self.room() == Size::ZERO;
-            let has_outgrown = log_bytes > self.snapshot_bytes.load(Relaxed).max(self.quota.0 / 64);
-            if has_outgrown || (is_short && log_bytes > 0) {
-                self.snapshot(&store, log_bytes).await?;
-            } else {
+            let Sizes { snapshot, log, .. } = *self.sizes();
+            let has_outgrown = log > snapshot.max(self.space.quota().scaled(1.0 / 64.0));
+            if !has_outgrown && self.room() >= log.scaled(2.0) {
                 self.has_grown.notified().await;
+            } else if !self.snapshot(&store).await? {
+                sleep(GRACE).await;
             }
         }
     }
 
-    async fn snapshot(&self, store: &Store, log_bytes: u64) -> Result<()> {
-        let Self { etcd, epoch, .. } = self;
-        let mut snapshot = Snapshot { sequence: store.sequence()?, epoch: *epoch, pages: 0, bytes: 0 };
-        let page_key = |sequence, page| Table::Pages.key(sequence, *epoch, page);
+    /// Returns false if there is nothing new, or no space for a second snapshot.
+    async fn snapshot(&self, store: &Store) -> Result<bool> {
+        let Self { etcd, epoch, snapshot_fence: fence, .. } = self;
         let previous = Snapshot::latest(etcd).await?;
-        if snapshot.sequence <= previous.sequence {
-            sleep(GRACE).await;
-            return Ok(());
+        if store.sequence()? <= previous.sequence {
+            return Ok(false);
         }
         // Pages of a snapshot that a former leader did not finish.
         let unfinished = Table::Pages.delete(Table::Pages.key(previous.sequence + 1, 0, 0), Table::Pages.end());
-        etcd.as_leader(*epoch, vec![unfinished]).await?;
+        fence.write(vec![unfinished]).await?;
+        if !self.has_space_for(store).await? {
+            return Ok(false);
+        }
 
-        let mut after = None;
-        loop {
-            let store = store.clone();
-            let page = spawn_blocking(move || store.page(after, PART)).await??;
-            let Some((last, _)) = page.last_key_value() else { break };
-            after = Some(last.clone());
-            let page = postcard::to_stdvec(&page)?;
-            snapshot.bytes += stored_size(&page);
-            etcd.as_leader(*epoch, vec![TxnOp::put(page_key(snapshot.sequence, snapshot.pages), page, None)]).await?;
+        let _trimming = self.trimming.lock().await;
+        let (sequence, covered) = {
+            let (sizes, sequence) = (self.sizes(), store.sequence()?);
+            let (last, size) = sizes.last_commit;
+            (sequence, if last > sequence { sizes.log - size } else { sizes.log })
+        };
+        let (mut snapshot, mut after) = (Snapshot { sequence, epoch: *epoch, pages: 0, bytes: 0 }, None);
+        while let Some(page) = self.next_page(store, &mut after).await? {
+            snapshot.bytes += (page.len() + OVERHEAD) as u64;
+            fence.write(vec![TxnOp::put(Table::Pages.key(sequence, *epoch, snapshot.pages), page, None)]).await?;
             snapshot.pages += 1;
         }
-        etcd.as_leader(*epoch, vec![TxnOp::put(SNAPSHOT, serde_json::to_vec(&snapshot)?, None)]).await?;
+        fence.write(vec![TxnOp::put(SNAPSHOT, serde_json::to_vec(&snapshot)?, None)]).await?;
         sleep(GRACE).await;
 
-        let old_log = Table::Log.delete(Table::Log.key(0, 0, 0), Table::Log.key(snapshot.sequence + 1, 0, 0));
-        let old_pages = Table::Pages.delete(Table::Pages.key(0, 0, 0), page_key(snapshot.sequence, 0));
-        etcd.as_leader(*epoch, vec![old_log, old_pages]).await?;
-        // etcd keeps every deleted value until its history is compacted.
-        let compact = async |mut client: Client| {
-            let revision = client.get(SNAPSHOT, None).await?.header().map_or(0, |header| header.revision());
-            match client.compact(revision, None).await {
-                Err(Error::GRpcStatus(status)) if status.message().contains("has been compacted") => Ok(()),
-                compacted => compacted.map(drop),
-            }
-        };
-        etcd.call(compact).await;
-        self.snapshot_bytes.store(snapshot.bytes, Relaxed);
-        self.log_bytes.fetch_sub(log_bytes, Relaxed);
-        Ok(())
+        let old_log = Table::Log.delete(Table::Log.key(0, 0, 0), Table::Log.key(sequence + 1, 0, 0));
+        let old_pages = Table::Pages.delete(Table::Pages.key(0, 0, 0), Table::Pages.key(sequence, *epoch, 0));
+        fence.write(vec![old_log, old_pages]).await?;
+        space::compact(etcd).await;
+        let mut sizes = self.sizes();
+        (sizes.snapshot, sizes.log) = (Size(snapshot.bytes), sizes.log - covered);
+        Ok(true)
     }
-}
 
-pub fn stored_size(value: &[u8]) -> u64 {
-    (value.len() + OVERHEAD) as u64
+    /// The store is no larger than the journal. After removals it is much smaller, which only reading it shows.
+    async fn has_space_for(&self, store: &Store) -> Result<bool> {
+        let (Sizes { snapshot, log, .. }, free) = (*self.sizes(), self.space.quota().scaled(0.9) - self.space.used());
+        if snapshot + log < free {
+            return Ok(true);
+        }
+        let (mut size, mut after) = (Size::ZERO, None);
+        while size < free
+            && let Some(page) = self.next_page(store, &mut after).await?
+        {
+            size = size + Size(page.len() as u64);
+        }
+        Ok(size < free)
+    }
+
+    async fn next_page(&self, store: &Store, after: &mut Option<Raw>) -> Result<Option<Vec<u8>>> {
+        let (store, from, length) = (store.clone(), after.take(), self.part_length());
+        let page = spawn_blocking(move || store.page(from, length)).await??;
+        *after = page.last_key_value().map(|(last, _)| last.clone());
+        Ok(after.is_some().then(|| postcard::to_stdvec(&page)).transpose()?)
+    }
+
+    /// Under etcd's limit of 1.5 MiB for a request. etcd copies its last few values whenever it writes, so a small
+    /// quota needs smaller ones.
+    fn part_length(&self) -> usize {
+        (self.space.quota().0 / 128).clamp(4 << 10, 1 << 20) as usize
+    }
+
+    fn sizes(&self) -> MutexGuard<'_, Sizes> {
+        self.sizes.lock().expect("a panic ends the daemon")
+    }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::etcd::Etcd;
 
 /// Long enough to outlast an election among etcd's own members.
-const LIFE: Duration = Duration::from_secs(7);
+pub const LIFE: Duration = Duration::from_secs(7);
 const RENEWAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     Agent,
-    etcd::LEADER,
+    etcd::{LEADER, is_absent},
     lease::Lease,
     reign,
     replica::Replica,
@@ -26,7 +26,7 @@ const FOLLOWING: Duration = Duration::from_millis(300);
 const ACCOUNTS: Duration = Duration::from_secs(60);
 
 /// Returns when the daemon is told to stop, or cannot go on.
-pub async fn take_part(agent: &Arc<Agent>, mut replica: Replica) -> Result<()> {
+pub async fn take_part(agent: &Arc<Agent>, replica: Replica) -> Result<()> {
     loop {
         let lease = tokio::select! {
             biased;
@@ -38,7 +38,7 @@ pub async fn take_part(agent: &Arc<Agent>, mut replica: Replica) -> Result<()> {
             () = lease.keep(&agent.etcd) => None,
             () = stopped(agent) => Some(Ok(())),
             failed = advertise(agent, lease) => Some(failed.map(|never| match never {})),
-            led = follow_and_lead(agent, lease, &mut replica) => led.err().map(Err),
+            led = follow_and_lead(agent, lease, &replica) => led.err().map(Err),
         };
         lease.revoke(&agent.etcd).await;
         match ending {
@@ -59,18 +59,31 @@ async fn stopped(agent: &Agent) {
 
 async fn join(agent: &Agent, replica: &Replica) -> Result<Lease> {
     let Agent { etcd, cluster, .. } = agent;
-    replica.check_identity().await?;
     let origin = format!("{}:{}", gethostname()?.display(), replica.store.folder().display());
-    let key = roster::presence_key(&cluster.node);
+    let (key, removal) = (roster::presence_key(&cluster.node), roster::removal_key(&cluster.node));
     loop {
-        if let Some((lease, holder)) = Roster::read(etcd).await.0.present.get(&cluster.node) {
+        let (roster, _) = Roster::read(etcd).await;
+        if roster.removed.contains(&cluster.node) {
+            log::warn!("{}", agent.removal_notice());
+            while let (roster, revision) = Roster::read(etcd).await
+                && roster.removed.contains(&cluster.node)
+            {
+                etcd.changed(&removal, revision).await;
+            }
+            continue;
+        }
+        if let Some((lease, holder)) = roster.present.get(&cluster.node) {
             ensure!(*holder == origin, "the name {} is in use by {holder}; each node needs its own", cluster.node);
             // This process has the lock on that folder, so the one that had the lease is gone.
             lease.revoke(etcd).await;
         }
         let lease = Lease::grant(etcd).await;
+        let take_name = async {
+            etcd.when(vec![is_absent(&key), is_absent(&removal)], lease.put(&key, origin.clone())).await;
+            etcd.get_one(&key).await.is_some_and(|entry| entry.lease() == lease.0)
+        };
         tokio::select! {
-            true = etcd.unless_present(&key, lease.put(&key, origin.clone())) => return Ok(lease),
+            true = take_name => return Ok(lease),
             () = lease.keep(etcd) => {}
             () = sleep(Duration::from_secs(3)) => {}
         }
@@ -89,7 +102,11 @@ async fn advertise(agent: &Agent, lease: Lease) -> Result<Infallible> {
         };
         if known.members.get(node) != Some(&member) {
             let is_present = Compare::lease(roster::presence_key(node), CompareOp::Equal, lease.0);
-            agent.etcd.when(is_present, vec![roster::put_member(node, &member)]).await;
+            // A late copy of this request must not put an old offer back.
+            let key = roster::member_key(node);
+            let revision = agent.etcd.get_one(&key).await.map_or(0, |entry| entry.mod_revision());
+            let is_unchanged = Compare::mod_revision(key, CompareOp::Equal, revision);
+            agent.etcd.when(vec![is_present, is_unchanged], roster::put_member(node, &member)).await;
         }
         tokio::select! {
             _ = roster.changed() => {}
@@ -113,16 +130,25 @@ async fn users(agent: &Agent, roster: &Roster) -> Result<BTreeSet<Owner>> {
 }
 
 /// Returns once this node has led, and no longer does.
-async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &mut Replica) -> Result<()> {
-    let mut roster = agent.roster.clone();
+async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &Replica) -> Result<()> {
+    let (mut roster, mut checked_under, mut has_warned) = (agent.roster.clone(), None, false);
     loop {
         let leader = roster.borrow_and_update().leader.clone();
-        let history = replica.catch_up().await?;
+        if checked_under.replace(leader.clone()).as_ref() != Some(&leader) {
+            replica.discard_if_diverged().await?;
+        }
+        replica.catch_up().await?;
         match leader {
             // It was seen before catching up, so no former leader's commit can have been missed.
-            Some(leader) if leader.lease == lease => return reign::lead(agent, leader.epoch, replica, history).await,
+            Some(leader) if leader.lease == lease => return reign::lead(agent, leader.epoch, replica).await,
             Some(_) => {}
-            None => _ = agent.etcd.unless_present(LEADER, lease.put(LEADER, agent.cluster.node.as_str())).await,
+            None => match agent.own_fault().await {
+                None => {
+                    _ = agent.etcd.when(vec![is_absent(LEADER)], lease.put(LEADER, agent.cluster.node.as_str())).await
+                }
+                Some(fault) if !std::mem::replace(&mut has_warned, true) => log::warn!("not leading, since {fault}"),
+                Some(_) => {}
+            },
         }
         timeout(FOLLOWING, roster.changed()).await.ok();
     }

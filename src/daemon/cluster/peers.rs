@@ -28,6 +28,7 @@ use tokio::{
 use super::{
     Agent,
     reign::Reign,
+    removal,
     tls::{Service, Tls},
 };
 use crate::{
@@ -36,7 +37,7 @@ use crate::{
         link::Address,
     },
     model::{Caller, Node, Refusal},
-    protocol::api::Done,
+    protocol::api::{Done, RemoveNodeQuery},
 };
 
 /// The header in which a node says whose request it passes on, as a `Sender` in JSON.
@@ -99,9 +100,27 @@ async fn answer(
 ) -> Result<Response, Refusal> {
     let sender = request.headers().get(SENDER).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
     let Sender { caller, origin } = sender.ok_or_else(|| Refusal::invalid("the request does not say who sent it"))?;
-    if let Some(node) = request.uri().path().strip_prefix("/v1/nodes/").filter(|_| request.method() == Method::DELETE) {
-        caller.require_admin("remove a node")?;
-        return reign.remove(node.into(), &agent).await.map(|()| http::json(&Done {}));
+    if let Some(path) = request.uri().path().strip_prefix("/v1/nodes/") {
+        let (etcd, reign) = (agent.etcd.clone(), reign.clone());
+        // A task of its own, so that a client that goes away does not stop it half way.
+        let change = match (request.method(), path.split_once('/')) {
+            (&Method::DELETE, None) => {
+                caller.require_admin("remove a node")?;
+                let query = serde_urlencoded::from_str(request.uri().query().unwrap_or_default());
+                let RemoveNodeQuery { force } = query.map_err(|error| Refusal::invalid(error.to_string()))?;
+                let node = path.into();
+                Some(tokio::spawn(async move { removal::remove(node, force, &reign, &etcd).await }))
+            }
+            (&Method::POST, Some((node, "invite"))) => {
+                caller.require_admin("invite a node")?;
+                let node = node.into();
+                Some(tokio::spawn(async move { removal::invite(node, &reign, &etcd).await }))
+            }
+            _ => None,
+        };
+        if let Some(change) = change {
+            return change.await.expect("a panic ends the daemon").map(|()| http::json(&Done {}));
+        }
     }
     request.extensions_mut().insert(guests.get(caller));
     request.extensions_mut().insert(origin);

@@ -19,11 +19,13 @@ use tokio::{
 
 use super::{
     Agent,
-    journal::{Journal, Snapshot},
+    fence::Fence,
+    journal::Journal,
     lease::Lease,
     peers,
     replica::Replica,
     roster::{self, Roster},
+    space::Space,
 };
 use crate::{
     daemon::{
@@ -35,20 +37,18 @@ use crate::{
         mailbox::Mailbox,
         run,
     },
-    model::{Code, Node, Refusal},
+    model::Node,
     store::{self, Entry},
 };
 
-/// A node that is away for less than this is only restarting.
-const SILENT_SECONDS: u64 = 10;
 /// How often the leader looks for owners and machines that the roster does not have yet.
 const NEWS: Duration = Duration::from_millis(200);
 
 /// What the rest of the node can reach of it.
 pub struct Reign {
     pub router: Router,
-    mailbox: Mailbox,
-    epoch: i64,
+    pub mailbox: Mailbox,
+    pub roster_fence: Fence,
     /// Nothing is sent: it closes when the reign ends.
     over: watch::Receiver<()>,
 }
@@ -62,22 +62,6 @@ impl Reign {
     pub async fn stop(&self) {
         timeout(Duration::from_secs(3), self.mailbox.have(Core::stop)).await.ok();
     }
-
-    /// If the leader dies half way the node is still listed, and can be removed again.
-    pub async fn remove(&self, node: Node, agent: &Agent) -> Result<(), Refusal> {
-        let (roster, _) = Roster::read(&agent.etcd).await;
-        if !roster.members.contains_key(&node) {
-            return Err(Refusal::new(Code::NotFound, format!("there is no node {:?}", node.as_str())));
-        }
-        if roster.present.contains_key(&node) {
-            let message = format!("the node {node} is still there; drain it, and run `duly stop` on it first");
-            return Err(Refusal::new(Code::Conflict, message));
-        }
-        let removal = roster::remove(&node);
-        self.mailbox.have(move |core| core.remove_node(&node)).await?;
-        let removed = agent.etcd.as_leader(self.epoch, removal).await;
-        removed.map_err(|error| Refusal::new(Code::Unavailable, error.to_string()))
-    }
 }
 
 /// Takes the reign down however `lead` ends, its being dropped included.
@@ -90,10 +74,12 @@ impl Drop for Abdication<'_> {
     }
 }
 
-/// Returns once etcd has refused a commit, or fails with the store. `history` is from the last `catch_up`.
-pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica, history: (Snapshot, u64)) -> Result<()> {
+/// Returns once etcd has refused a commit, or fails with the store.
+pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<()> {
     let (_lasting, over) = watch::channel(());
-    let journal = Arc::new(Journal::new(agent.etcd.clone(), epoch, agent.cluster.quota, history.0, history.1));
+    let space = Space::new(agent.etcd.clone(), agent.tls.clone(), agent.cluster.quota).await;
+    let journal = Arc::new(Journal::new(agent.etcd.clone(), epoch, space).await?);
+    let roster_fence = Fence::new(&agent.etcd, epoch, "roster").await;
     let ((mailbox, letters), store) = (Mailbox::new(), replica.store.clone());
     let advise = |error: store::Error| anyhow!(error.advice(store.folder()));
 
@@ -109,7 +95,8 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica, history: (S
     let room = journal.clone();
     let leadership = Leadership { node: agent.cluster.node.clone(), room: Box::new(move || room.room()) };
     let router = http::router(Arc::new(App::new(mailbox.clone(), store.clone(), Some(leadership))));
-    agent.reign.send_replace(Some(Arc::new(Reign { router, mailbox: mailbox.clone(), epoch, over })));
+    let reign = Arc::new(Reign { router, mailbox: mailbox.clone(), roster_fence, over });
+    agent.reign.send_replace(Some(reign.clone()));
     let _abdication = Abdication(agent);
 
     let mut looping = JoinSet::new();
@@ -121,11 +108,11 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica, history: (S
             // It was told to stop, by those who will drop this.
             Ok(_) => std::future::pending().await,
         },
-        Err(error) = journal.trim(store.clone()) => {
-            log::warn!("cannot take a snapshot: {error:#}");
+        Err(error) = journal.tend(store.clone()) => {
+            log::warn!("cannot keep etcd in order: {error:#}");
             Ok(())
         }
-        _ = record_news(agent, epoch, &mailbox) => Ok(()),
+        _ = record_news(agent, &reign) => Ok(()),
         _ = report_silence(&mailbox) => Ok(()),
         () = links.follow() => Ok(()),
     }
@@ -155,34 +142,37 @@ fn commit(
 }
 
 /// Puts into the roster what only the leader learns: new owners, and what each runner may use.
-async fn record_news(agent: &Agent, epoch: i64, mailbox: &Mailbox) -> Result<()> {
+async fn record_news(agent: &Agent, reign: &Reign) -> Result<()> {
     loop {
         sleep(NEWS).await;
         let roster = agent.roster.borrow().clone();
-        let news = mailbox.ask(move |core| {
+        let news = reign.mailbox.ask(move |core| {
             let owners = core.survey().owners().filter(|owner| !roster.owners.contains(owner)).map(roster::put_owner);
             let allowed = core.runners.sessions().map(|(node, session)| (node, session.hello.allowed));
             let changed = allowed.filter(|(node, allowed)| roster.allowed.get(node) != Some(allowed));
             Ok(Vec::from_iter(owners.chain(changed.map(|(node, allowed)| roster::put_allowed(node, allowed)))))
         });
         for write in news.await.unwrap_or_default() {
-            agent.etcd.as_leader(epoch, vec![write]).await?;
+            reign.roster_fence.write(vec![write]).await?;
         }
     }
 }
 
-/// Tells the scheduler, once, of each node whose runner has been out of reach for too long.
+/// Has every runner pinged, even an idle one, and tells the scheduler once of each that has gone silent.
 async fn report_silence(mailbox: &Mailbox) {
-    let mut away = BTreeMap::new();
+    let mut known = BTreeSet::new();
     loop {
         sleep(Duration::from_secs(1)).await;
-        let nodes = mailbox.ask(|core| Ok(core.survey().nodes())).await.unwrap_or_default();
-        let absent = nodes.into_iter().filter(|status| !status.connected).map(|status| status.node);
-        away = absent.map(|node| (node.clone(), away.get(&node).unwrap_or(&0) + 1)).collect();
-        for node in away.iter().filter(|(_, seconds)| **seconds == SILENT_SECONDS).map(|(node, _)| node.clone()) {
-            log::warn!("the node {node} has gone silent");
-            mailbox.tell(move |core| core.scheduler.went_silent(&node, core.now));
-        }
+        let report = move |core: &mut Core| {
+            core.runners.sessions().for_each(|(_, session)| session.link.probe());
+            let silent = BTreeSet::from_iter(core.runners.silent(core.now.steady).map(|(node, _)| node.clone()));
+            for node in silent.difference(&known) {
+                log::warn!("the node {node} has gone silent");
+                core.scheduler.went_silent(node, core.now);
+            }
+            Ok(silent)
+        };
+        known = mailbox.ask(report).await.unwrap_or_default();
     }
 }
 

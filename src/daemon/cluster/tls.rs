@@ -80,6 +80,11 @@ impl Tls {
         timeout(HANDSHAKE, dial).await?
     }
 
+    /// For a connection to etcd, whose certificate has its host's name.
+    pub async fn secure(&self, host: &str, stream: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
+        self.connector.connect(ServerName::try_from(host.to_owned()).map_err(io::Error::other)?, stream).await
+    }
+
     pub async fn accept(&self, stream: TcpStream) -> io::Result<(server::TlsStream<TcpStream>, Service)> {
         tune(&stream)?;
         let stream = timeout(HANDSHAKE, self.acceptor.accept(stream)).await??;

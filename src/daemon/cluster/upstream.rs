@@ -1,6 +1,6 @@
 //! A node's one connection to the leader, which all its clients' requests share.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
 use axum::{body::Body, extract::Request, response::Response};
 use hyper::{
@@ -14,8 +14,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Agent, peers::WINDOW, roster::Roster, tls::Service};
-use crate::model::{Code, Refusal};
+use super::{Agent, peers::WINDOW, tls::Service};
+use crate::model::{Code, Node, Refusal};
 
 /// How long a request waits for there to be a leader: longer than it takes to replace one that died.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -25,14 +25,20 @@ const PING: Duration = Duration::from_secs(4);
 const STREAM_WINDOW: u32 = 512 << 10;
 
 #[derive(Default)]
-pub struct Upstream(Mutex<Option<SendRequest<Body>>>);
+pub struct Upstream {
+    connection: Mutex<Option<SendRequest<Body>>>,
+    /// Why the leader could not be reached at the last try.
+    fault: std::sync::Mutex<Option<String>>,
+}
 
 impl Upstream {
     pub async fn send(&self, request: Request, agent: &Agent) -> Result<Response, Refusal> {
-        let mut leader = timeout(PATIENCE, self.connection(agent)).await.map_err(|_| {
-            let advice = "check that a majority of etcd's members are up";
-            Refusal::new(Code::Unavailable, format!("the cluster has no leader, and nothing was done; {advice}"))
-        })?;
+        let connected = match timeout(PATIENCE, self.connection(agent)).await {
+            Ok(connected) => connected,
+            Err(_) => Err(self.diagnose(agent).await),
+        };
+        let mut leader =
+            connected.map_err(|cause| Refusal::new(Code::Unavailable, format!("nothing was done, since {cause}")))?;
         let only_reads = request.method() == Method::GET || request.uri().path() == "/v1/wait";
         match leader.try_send_request(request).await {
             Ok(response) => Ok(response.map(Body::new)),
@@ -47,25 +53,58 @@ impl Upstream {
         }
     }
 
-    async fn connection(&self, agent: &Agent) -> SendRequest<Body> {
-        let mut current = self.0.lock().await;
+    /// Fails at once if waiting would not help.
+    async fn connection(&self, agent: &Agent) -> Result<SendRequest<Body>, String> {
+        let mut current = self.connection.lock().await;
         loop {
-            if let Some(open) = current.as_ref().filter(|connection| !connection.is_closed()) {
-                return open.clone();
-            }
             let roster = agent.roster.borrow().clone();
-            match timeout(PING, connect(&roster, agent)).await {
-                Ok(Ok(connection)) => *current = Some(connection),
-                _ => sleep(PAUSE).await,
+            if let Some(failure) = agent.failure.get() {
+                return Err(failure.clone());
+            } else if roster.removed.contains(&agent.cluster.node) {
+                return Err(agent.removal_notice());
+            } else if let Some(open) = current.as_ref().filter(|connection| !connection.is_closed()) {
+                return Ok(open.clone());
             }
+            let mut fault = None;
+            *current = None;
+            if let Some((node, member)) = roster.leader.as_ref().and_then(|it| roster.members.get_key_value(&it.node)) {
+                let address = &member.address;
+                match timeout(PING, connect(node, address, agent)).await.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(connection) => *current = Some(connection),
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                        fault = Some(format!("the leader, {node} at {address}, takes no requests yet; see its log"));
+                    }
+                    Err(error) => {
+                        fault = Some(format!(
+                            "the leader, {node}, cannot be reached at {address} ({error}); check the firewall, its \
+                             `listen` and `advertise`, and the certificates of both nodes"
+                        ));
+                    }
+                }
+            }
+            *self.fault.lock().expect("a panic ends the daemon") = fault;
+            if current.is_none() {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// Why no leader has taken the request, the most basic cause first.
+    async fn diagnose(&self, agent: &Agent) -> String {
+        let advice = "check that a majority of etcd's members are up, and that they accept this node's certificate";
+        let etcd = agent.etcd.fault().map(|fault| format!("{fault}; {advice}"));
+        let leader = self.fault.lock().expect("a panic ends the daemon").clone();
+        let causes = Vec::from_iter(etcd.or(leader).into_iter().chain(agent.own_fault().await));
+        if causes.is_empty() {
+            "the cluster has no leader; see the nodes' logs".into()
+        } else {
+            causes.join(". Also, ")
         }
     }
 }
 
-async fn connect(roster: &Arc<Roster>, agent: &Agent) -> anyhow::Result<SendRequest<Body>> {
-    let leader = roster.leader.clone().ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
-    let member = roster.members.get(&leader.node).ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
-    let mut stream = agent.tls.dial(&leader.node, &member.address, Service::Api).await?;
+async fn connect(node: &Node, address: &str, agent: &Agent) -> io::Result<SendRequest<Body>> {
+    let mut stream = agent.tls.dial(node, address, Service::Api).await?;
     stream.read_u8().await?;
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -75,7 +114,8 @@ async fn connect(roster: &Arc<Roster>, agent: &Agent) -> anyhow::Result<SendRequ
         .initial_connection_window_size(WINDOW)
         .initial_stream_window_size(STREAM_WINDOW)
         .handshake(TokioIo::new(stream))
-        .await?;
+        .await
+        .map_err(io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)
 }

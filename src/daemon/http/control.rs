@@ -52,8 +52,8 @@ pub fn exposition(metrics: String) -> axum::response::Response {
     typed("text/plain; version=0.0.4; charset=utf-8", metrics)
 }
 
-/// A cluster's leader takes this call before it gets here.
-pub async fn remove_node(_: Call) -> Answer {
+/// A cluster's leader takes these calls before they get here.
+pub async fn change_nodes(_: Call) -> Answer {
     Err(Refusal::new(Code::Conflict, "this daemon is not in a cluster"))
 }
 

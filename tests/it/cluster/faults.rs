@@ -194,7 +194,7 @@ fn a_silent_nodes_attempts_stand_until_it_is_removed_or_lost_after_passes() {
     assert_eq!([holder, next].map(|id| api.task(id).state), [State::Running, State::Queued]);
     assert!(api.events("").iter().any(|event| (event.topic, event.task) == (Topic::Silent, Some(holder))));
 
-    let remove = || cluster.duly(leader, &["cluster", "remove", NAMES[silent]]).status.success();
+    let remove = || cluster.duly(leader, &["cluster", "remove", "--force", NAMES[silent]]).status.success();
     until("its lease has run out", || remove().then_some(()));
     assert_eq!([holder, next].map(|id| api.finished(id).state), [State::Failed, State::Succeeded]);
     cluster.until_status(leader, "it is forgotten", |status| status.nodes.len() == 2);

@@ -1,6 +1,12 @@
-//! Three nodes on three real members of etcd. These need `etcd`, and the feature `cluster`.
+//! Real nodes on a real etcd. These need `etcd`, and the feature `cluster`.
 
 mod faults;
 mod growth;
+mod keys;
+mod nodes;
+mod proxy;
 mod rig;
+mod space;
+mod storage;
+mod upgrade;
 mod using;
