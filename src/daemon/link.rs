@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
@@ -48,10 +48,12 @@ impl Address {
         Self { name: name.into(), dial: Arc::new(move || Box::pin(dial())) }
     }
 
+    /// A runner that started beside an older one has its version in the socket's name.
     pub fn socket(path: PathBuf) -> Self {
+        let connect = async |path: PathBuf| UnixStream::connect(&paths::ShortPath::new(&path)?).await;
         Self::new(path.display().to_string(), move || {
-            let path = paths::ShortPath::new(&path);
-            async move { UnixStream::connect(&path?).await }
+            let (versioned, plain) = (connect(paths::versioned(&path, runner::VERSION)), connect(path.clone()));
+            versioned.or_else(|_| plain)
         })
     }
 

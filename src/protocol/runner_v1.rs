@@ -1,12 +1,72 @@
 //! Version 1 of the runner's protocol and of its `results` file, for taking over from such a runner.
 //!
 //! Version 1 is postcard, which names neither fields nor variants, so these types never change. Each has the shape of
-//! the live type of the same name, which has only gained fields since.
+//! the live type of the same name, which has only gained fields since, and MessagePack converts between the two.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// The task and the number.
-type AttemptId = (u64, u32);
+#[derive(Serialize, Deserialize)]
+pub enum Purpose {
+    Control {
+        version: u32,
+        epoch: u64,
+    },
+    /// Never sent.
+    Log,
+    Attach {
+        task: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Never sent.
+    Start,
+    Cancel(AttemptId),
+    Pause(AttemptId),
+    Resume(AttemptId),
+    Forget(Vec<AttemptId>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Report {
+    Hello(Hello),
+    Finished(Finished),
+    Load(Load),
+    Detached(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AttemptId {
+    task: u64,
+    number: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    version: u32,
+    incarnation: u64,
+    clean: Vec<u64>,
+    running: Vec<AttemptId>,
+    finished: Vec<Finished>,
+    allowed: Usage,
+    slots: u32,
+    cgroups: bool,
+    pid: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Load {
+    total: Usage,
+    used: Usage,
+    attempts: Vec<(AttemptId, Usage)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Usage {
+    cpus: u32,
+    memory: u64,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Finished {
@@ -41,6 +101,15 @@ enum Outcome {
     Spawn,
     Lost,
     Cancelled,
+}
+
+/// Encodes a live message as `Frozen`, without the fields that it has gained.
+pub fn encode<Frozen: Serialize + DeserializeOwned>(live: &impl Serialize) -> anyhow::Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(&rmp_serde::from_slice::<Frozen>(&rmp_serde::to_vec_named(live)?)?)?)
+}
+
+pub fn decode_report(bytes: &[u8]) -> anyhow::Result<super::runner::Report> {
+    convert::<Report, _>(bytes)
 }
 
 /// Reads a `results` file: the incarnations that exited cleanly, and the results that no daemon has committed.

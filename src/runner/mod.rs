@@ -9,12 +9,14 @@ mod door;
 mod link;
 mod load;
 mod notification;
+mod older;
 mod output;
 mod poll;
 mod process;
 mod results;
 mod server;
 mod supervisor;
+mod takeover;
 
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -26,7 +28,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
-use self::{door::Door, poll::Poller, process::Account, server::Server};
+use self::{door::Door, poll::Poller, process::Account, server::Server, takeover::Takeover};
 use crate::protocol::{paths, runner::VERSION};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -34,7 +36,8 @@ pub struct Options {
     /// The folder for logs, and for results that no daemon has taken yet
     #[arg(long, value_name = "DIR")]
     pub state: PathBuf,
-    /// Where to listen [default: runner.sock in the state folder]
+    /// Where to listen [default: runner.sock in the state folder]. By default, and beside an older runner, the
+    /// version of the protocol is added to the name, and the daemon looks there first
     #[arg(long, value_name = "PATH")]
     pub listen: Option<PathBuf>,
     /// The user that the daemon runs as [default: this one]
@@ -46,13 +49,19 @@ pub struct Options {
     /// This process's cgroup is delegated to it: give each attempt a cgroup below it
     #[arg(long)]
     pub delegated: bool,
+    /// For systemd's ExecReload=: if the service's runner is an older one, start beside it as the new main process
+    #[arg(long)]
+    pub take_over: bool,
 }
 
 pub fn main(options: Options) -> anyhow::Result<()> {
     let inherited = listenfd::ListenFd::from_env().take_unix_listener(0)?;
-    let (signals, descriptors) = process::become_parent()?;
     let state = path::absolute(&options.state)?;
-    let socket = path::absolute(options.listen.clone().unwrap_or_else(|| paths::runner_socket(&state)))?;
+    let takeover = options.take_over.then(|| Takeover::begin(&state)).transpose()?;
+    let (signals, descriptors) = process::become_parent()?;
+    let named = path::absolute(options.listen.clone().unwrap_or_else(|| state.join(paths::RUNNER_SOCKET)))?;
+    let name_is_ours = options.listen.is_some() && !options.take_over && !older::any_is_running(&state);
+    let socket = if name_is_ours { named.clone() } else { paths::versioned(&named, VERSION) };
     std::env::set_current_dir("/")?;
     let folder = paths::runner_folder(&state, VERSION);
     let _lock = lock(&folder).with_context(|| format!("cannot use {} for the runner's state", state.display()))?;
@@ -68,7 +77,9 @@ pub fn main(options: Options) -> anyhow::Result<()> {
     };
     let poller = Poller::new()?;
     let door = Door::new(&poller, listener, daemon, descriptors)?;
-    Server::new(poller, door, signals, descriptors, &state, &options)?.run()
+    let server = Server::new(poller, door, signals, descriptors, &state, &named, &options)?;
+    takeover.into_iter().for_each(Takeover::complete);
+    server.run()
 }
 
 /// Waits a little, because a runner that is exiting closes its socket before it lets go of the lock.

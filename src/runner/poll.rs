@@ -22,11 +22,12 @@ pub enum Source {
     Stderr,
     Discard,
     Accounts,
+    Older,
 }
 
-const SOURCES: [Source; 11] = {
+const SOURCES: [Source; 12] = {
     use Source::*;
-    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts]
+    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts, Older]
 };
 
 #[derive(Clone)]

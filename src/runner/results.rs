@@ -30,7 +30,7 @@ struct Contents {
 
 pub struct Results {
     path: PathBuf,
-    /// Files of older runners that have been read in. They are removed once their contents are in this one.
+    /// Files and folders of older runners. They are removed once their contents are in this file.
     inherited: Vec<PathBuf>,
     pub finished: BTreeMap<AttemptId, Finished>,
     pub clean: Vec<Incarnation>,
@@ -51,16 +51,22 @@ impl Results {
         Ok(Self { path, inherited, finished, clean, changed: false, file_holds_some, saving: false, retry_at: None })
     }
 
-    /// Takes over what a runner of an older version left in its folder.
-    pub fn inherit(&mut self, folder: &Path, version: u32) -> anyhow::Result<()> {
+    /// Takes over the results file of an older runner that has ended.
+    pub fn inherit_file(&mut self, folder: &Path, version: u32) -> anyhow::Result<()> {
         let path = folder.join(FILE);
-        let Some(Contents { clean, finished }) = read(&path, version)? else { return Ok(()) };
+        if let Some(Contents { clean, finished }) = read(&path, version)? {
+            self.inherit(path, &clean, finished);
+        }
+        Ok(())
+    }
+
+    /// Takes over what was read from `source`.
+    pub fn inherit(&mut self, source: PathBuf, clean: &[Incarnation], finished: impl IntoIterator<Item = Finished>) {
         self.clean.retain(|incarnation| !clean.contains(incarnation));
         self.clean.extend(clean);
         finished.into_iter().for_each(|result| self.keep(result));
-        self.inherited.push(path);
+        self.inherited.push(source);
         (self.changed, self.file_holds_some) = (true, true);
-        Ok(())
     }
 
     pub fn keep(&mut self, result: Finished) {
@@ -107,7 +113,7 @@ impl Results {
             file.sync_data()?;
             fs::rename(draft, &path)?;
             File::open(path.with_file_name("."))?.sync_all()?;
-            inherited.into_iter().for_each(|path| _ = fs::remove_file(path));
+            inherited.into_iter().for_each(|path| _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)));
             Ok(())
         }
     }

@@ -18,6 +18,7 @@ use super::{
     link::Link,
     load::{self, Sampler},
     notification::{self, is_notification},
+    older::OlderRunner,
     output::{Logs, Reader, Readers},
     poll::{Poller, Ready, Source, Watched},
     process::{Descriptors, Subtree},
@@ -56,13 +57,14 @@ pub struct Server {
     signals: Watched<SignalFd>,
     disk: Disk<Done>,
     supervisor: Supervisor,
+    older: Option<OlderRunner>,
     results: Results,
     sampler: Sampler,
     logs: Logs,
     readers: Readers,
     control: Option<Control>,
     epoch: u64,
-    /// Attempts that were asked for and have no result yet.
+    /// Attempts that were asked for and have no result yet, the older runner's included.
     unfinished: FxHashSet<AttemptId>,
     /// Clients that left while no daemon was connected.
     detached: BTreeSet<Id>,
@@ -86,6 +88,7 @@ impl Server {
         signals: SignalFd,
         descriptors: Descriptors,
         state: &Path,
+        socket: &Path,
         options: &Options,
     ) -> anyhow::Result<Self> {
         let claim = || Subtree::claim().inspect_err(|error| log::warn!("attempts get no cgroups: {error}")).ok();
@@ -95,7 +98,8 @@ impl Server {
         signals.want(Ready::EPOLLIN);
         let folder = paths::runner_folder(state, VERSION);
         let mut results = Results::load(&folder)?;
-        results.inherit(state, 1)?;
+        let scratch = page_aligned(MAX_PAYLOAD);
+        let older = OlderRunner::adopt(&poller, state, socket, VERSION, &mut results, scratch)?;
         let mut supervisor = Supervisor::new(&poller, &folder, &logs, incarnation, descriptors, subtree)?;
         for result in supervisor.ledger().results() {
             if !results.finished.contains_key(&result.attempt) {
@@ -115,7 +119,8 @@ impl Server {
             logs,
             control: None,
             epoch: 0,
-            unfinished: FxHashSet::default(),
+            unfinished: older.iter().flat_map(|older| older.running.clone()).collect(),
+            older,
             detached: BTreeSet::new(),
             notifications: 0,
             incarnation,
@@ -124,14 +129,15 @@ impl Server {
             on_demand: options.on_demand,
             expects_daemon_until: options.on_demand.then(|| Instant::now() + FIRST_DAEMON),
             stopping: false,
-            scratch: page_aligned(MAX_PAYLOAD),
+            scratch,
         })
     }
 
     pub fn run(mut self) -> anyhow::Result<()> {
         while !self.is_done() {
             let own = [self.door.shut_until, self.results.retry_at, self.sampler.due, self.expects_daemon_until];
-            let events = self.poller.wait(own.into_iter().chain([self.supervisor.next_wake()]).flatten().min())?;
+            let others = [self.supervisor.next_wake(), self.older.as_ref().map(|older| older.check_at)];
+            let events = self.poller.wait(own.into_iter().chain(others).flatten().min())?;
             let now = Instant::now();
             // Last, so that an attempt's slot is not given away while events for it are still to come.
             let mut signalled = false;
@@ -152,12 +158,14 @@ impl Server {
     fn is_done(&self) -> bool {
         let expected = self.control.is_some() || self.expects_daemon_until.is_some() || !self.door.is_quiet();
         let needed = expected || self.supervisor.has_dependants() || self.results.retry_at.is_some();
-        !self.supervisor.has_attempts() && self.disk.is_idle() && (self.stopping || (self.on_demand && !needed))
+        // Under systemd, the older runner would be killed at this one's exit.
+        let is_idle = !self.supervisor.has_attempts() && self.older.is_none() && self.disk.is_idle();
+        is_idle && (self.stopping || (self.on_demand && !needed))
     }
 
     fn handle(&mut self, source: Source, key: u64, ready: Ready, now: Instant) {
         match source {
-            Source::Signals => {}
+            Source::Signals | Source::Older => {}
             Source::Listener => self.door.accept(self.control.is_none()),
             Source::Control => _ = self.take_requests(now),
             Source::Newcomer => {
@@ -194,6 +202,7 @@ impl Server {
             Ok(Some(signal)) if signal.ssi_signo != libc::SIGCHLD as u32 => {
                 log::info!("stopping");
                 self.stopping = true;
+                self.older.iter().for_each(OlderRunner::stop);
                 self.supervisor.reap(now, self.scratch);
                 self.supervisor.stop(now);
             }
@@ -203,6 +212,11 @@ impl Server {
 
     fn admit(&mut self, purpose: Purpose, mut link: Link, descriptor: Option<OwnedFd>, key: u64, now: Instant) {
         match purpose {
+            Purpose::Control { version, .. } if version != VERSION => {
+                log::warn!(
+                    "turned away a daemon of another version; `systemctl reload duly-runner` upgrades the runner"
+                )
+            }
             Purpose::Control { epoch, .. } if epoch < self.epoch => log::warn!("turned away a former leader"),
             Purpose::Control { epoch, .. } => {
                 link.socket.rename(Source::Control, 0);
@@ -227,10 +241,12 @@ impl Server {
     }
 
     fn hello(&self) -> Hello {
+        let older = self.older.iter().flat_map(|older| &older.clean);
+        let clean = self.results.clean.iter().chain(&self.predecessors).chain(older);
         Hello {
             version: VERSION,
             incarnation: self.incarnation,
-            clean: Vec::from_iter(FxHashSet::from_iter(self.results.clean.iter().chain(&self.predecessors).copied())),
+            clean: Vec::from_iter(FxHashSet::from_iter(clean.copied())),
             running: self.unfinished.iter().copied().collect(),
             finished: self.results.finished.values().cloned().collect(),
             allowed: load::allowed(),
@@ -260,6 +276,7 @@ impl Server {
 
     fn obey(&mut self, request: Request, now: Instant) {
         let Some(control) = &mut self.control else { return };
+        self.older.iter_mut().for_each(|older| older.pass_on(&request));
         match request {
             Request::Start(_) | Request::Notify(_) if self.stopping => {}
             Request::Start(launch) => {
@@ -300,6 +317,7 @@ impl Server {
         self.door.tick(now);
         self.expects_daemon_until.take_if(|until| *until <= now);
         self.supervisor.tick(now, self.scratch);
+        self.tend_older(now);
         // Results go first, so that the daemon works on them while the next process starts.
         self.send_reports();
         if self.stopping {
@@ -311,6 +329,31 @@ impl Server {
         if let Some(save) = self.results.next_save(self.control.is_some(), now) {
             self.disk.run(move || Done::Saved(save()));
         }
+    }
+
+    fn tend_older(&mut self, now: Instant) {
+        let Some(mut older) = self.older.take() else { return };
+        let is_due = older.take_check(now);
+        let has_ended = is_due && older.has_ended();
+        for report in older.exchange(self.control.is_some(), self.scratch) {
+            match report {
+                Report::Finished(finished) => self.publish(*finished),
+                Report::Detached(task) => _ = self.detached.insert(task),
+                _ => {}
+            }
+        }
+        let attempts = Vec::from_iter(older.running.iter().copied().filter(|_| is_due));
+        if has_ended {
+            let before = self.results.finished.len();
+            self.older = older.succeed(&mut self.results, self.scratch);
+            attempts.iter().for_each(|attempt| _ = self.unfinished.remove(attempt));
+            self.unfinished.extend(self.older.iter().flat_map(|older| &older.running));
+            // The daemon connects again, and learns from the new `Hello` what became of these attempts.
+            self.control.take_if(|_| !attempts.is_empty() || self.results.finished.len() > before);
+        } else {
+            self.older = Some(older);
+        }
+        attempts.into_iter().for_each(|attempt| self.readers.pump_all(attempt, &self.unfinished, self.scratch));
     }
 
     fn send_reports(&mut self) {
@@ -334,6 +377,7 @@ impl Server {
                 self.sampler.stop();
             } else if let Some(mut load) = self.sampler.sample(self.supervisor.sample(), now) {
                 load.attempts.retain(|(attempt, _)| !is_notification(*attempt));
+                load.attempts.extend(self.older.iter().flat_map(|older| older.usage.iter().cloned()));
                 self.report(&Report::Load(load));
             }
         }

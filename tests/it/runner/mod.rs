@@ -4,6 +4,7 @@ mod hung_mount;
 mod obstacles;
 mod output;
 mod recovery;
+mod released;
 mod rig;
 mod starting;
 mod trees;
