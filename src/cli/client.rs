@@ -18,14 +18,14 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{
     address::{self, Address, is_absent},
-    launch,
+    launch, outdated,
     output::note,
 };
 use crate::{
     model::{Code, MAX_REQUEST, Refusal},
     protocol::{
         api::{ATTACH_PROTOCOL, Failure},
-        paths,
+        paths, revision,
     },
 };
 
@@ -49,7 +49,7 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), body: Bytes::new(), upgrade: false }
+        Self { method, path: revision::add(&path.into()), body: Bytes::new(), upgrade: false }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -58,6 +58,11 @@ impl Request {
 
     pub fn post(path: impl Into<String>) -> Self {
         Self::new(Method::POST, path)
+    }
+
+    /// For a daemon of any version.
+    pub fn without_revision(self) -> Self {
+        Self { path: revision::strip(&self.path).unwrap_or(self.path), ..self }
     }
 
     pub fn query(self, query: &impl Serialize) -> Self {
@@ -198,9 +203,23 @@ impl Client {
         self.exchange(self.connect()?, request)
     }
 
-    /// Someone whose daemon starts by itself has never seen its configuration, nor told it to read one.
+    pub fn has_outdated_daemon(&self) -> bool {
+        let answer = self.address.connect().map(|stream| Response::exchange(stream, &Request::get("/v1/status")));
+        matches!(answer, Ok(Err(error)) if outdated::is_its_refusal(&error))
+    }
+
     fn exchange(&self, stream: UnixStream, request: &Request) -> Result<Response> {
-        Response::exchange(stream, request).map_err(|mut error| {
+        let mut response = Response::exchange(stream, request);
+        // An older daemon hangs up on a large request without reading it.
+        let was_cut_off = |error: &anyhow::Error| error.is::<Lost>() && !request.body.is_empty();
+        if let Err(error) = &response
+            && (outdated::is_its_refusal(error) || was_cut_off(error) && self.has_outdated_daemon())
+        {
+            outdated::retire(self)?;
+            response = Response::exchange(self.connect()?, request);
+        }
+        // Someone whose daemon starts by itself has never seen its configuration, nor told it to read one.
+        response.map_err(|mut error| {
             if let (Address::Own(_), Some(Refusal { code: Code::Unfit, message, .. })) =
                 (&self.address, error.downcast_mut::<Refusal>())
                 && let Ok(file) = paths::user_config()

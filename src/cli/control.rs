@@ -11,7 +11,7 @@ use super::{
     output::{Format, count, note},
 };
 use crate::{
-    model::{Code, State},
+    model::{Code, Counts, Node, State},
     protocol::api::{NodeQuery, Status},
 };
 
@@ -26,7 +26,7 @@ pub struct Options {
 
 pub fn drain(options: Options, client: &Client) -> Result<()> {
     set_admission("/v1/drain", options, client, |status| {
-        format!("Nothing new starts until `duly resume`; {} still running.", count(active(status), "task"))
+        format!("Nothing new starts until `duly resume`; {} still running.", count(active(&status.tasks), "task"))
     })
 }
 
@@ -48,28 +48,49 @@ pub fn stop(client: &Client) -> Result<()> {
         note!("No daemon is running.");
         return Ok(());
     }
-    let status: Status = match client.fetch(&Request::get("/v1/status")) {
+    let daemon = match Daemon::ask(client) {
         // A node whose cluster has no leader has no status either.
-        Err(error) if code(&error) == Some(Code::Unavailable) => {
-            return client.call(&Request::post("/v1/stop")).map(drop);
-        }
-        status => status?,
+        Err(error) if code(&error) == Some(Code::Unavailable) => return ask_to_stop(client),
+        daemon => daemon?,
     };
-    let process = watch(status.pid).with_context(|| format!("cannot watch the daemon's process {}", status.pid))?;
-    if let Err(error) = client.call(&Request::post("/v1/stop"))
-        && !error.is::<Lost>()
-    {
-        return Err(error);
-    }
-    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
-    if active(&status) > 0 {
-        note!("Stopped, with {} left running; the next daemon takes over.", count(active(&status), "task"));
+    daemon.stop(client)?;
+    if active(&daemon.tasks) > 0 {
+        note!("Stopped, with {} left running; the next daemon takes over.", count(active(&daemon.tasks), "task"));
     }
     Ok(())
 }
 
-fn active(status: &Status) -> u64 {
-    status.tasks[State::Running] + status.tasks[State::Paused]
+/// The part of the status that a daemon of any version gives.
+#[derive(serde::Deserialize)]
+pub struct Daemon {
+    pub pid: u32,
+    pub supervised: bool,
+    pub leader: Option<Node>,
+    tasks: Counts,
+}
+
+impl Daemon {
+    pub fn ask(client: &Client) -> Result<Self> {
+        client.fetch(&Request::get("/v1/status").without_revision())
+    }
+
+    pub fn stop(&self, client: &Client) -> Result<()> {
+        let process = watch(self.pid).with_context(|| format!("cannot watch the daemon's process {}", self.pid))?;
+        ask_to_stop(client)?;
+        poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
+        Ok(())
+    }
+}
+
+fn ask_to_stop(client: &Client) -> Result<()> {
+    match client.call(&Request::post("/v1/stop").without_revision()) {
+        Err(error) if !error.is::<Lost>() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn active(tasks: &Counts) -> u64 {
+    tasks[State::Running] + tasks[State::Paused]
 }
 
 /// A descriptor that becomes readable when the process exits.

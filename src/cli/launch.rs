@@ -28,8 +28,7 @@ pub fn connect(state: &Path) -> Result<UnixStream> {
     let unusable = || format!("cannot use the state folder {}", state.display());
     DirBuilder::new().recursive(true).mode(0o700).create(state).with_context(unusable)?;
     let open = |name| File::options().create(true).read(true).append(true).mode(0o600).open(state.join(name));
-    let turn = open("start.lock").with_context(unusable)?;
-    turn.lock().with_context(unusable)?;
+    let _turn = take_turn(state).with_context(unusable)?;
     let socket = paths::socket(state);
     if let Ok(stream) = paths::connect(&socket) {
         return Ok(stream);
@@ -51,6 +50,12 @@ pub fn connect(state: &Path) -> Result<UnixStream> {
             complaint => bail!("the daemon did not start: {complaint}"),
         }
     })
+}
+
+/// Waits until no other client is starting or stopping the daemon. The turn lasts until the file is closed.
+pub fn take_turn(state: &Path) -> io::Result<File> {
+    let turn = File::options().create(true).append(true).mode(0o600).open(state.join("start.lock"))?;
+    turn.lock().map(|()| turn)
 }
 
 /// The daemon, tied to no terminal, folder or descriptor of the command that happened to start it.

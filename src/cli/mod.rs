@@ -21,6 +21,7 @@ mod logs;
 mod ls;
 mod manual;
 mod origin;
+mod outdated;
 mod output;
 mod overview;
 mod plan;

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod export;
 pub mod paths;
+pub mod revision;
 pub mod runner;
 pub mod runner_v1;
 pub mod stream;

@@ -10,3 +10,4 @@ mod monitoring;
 mod process;
 mod runner;
 mod ui;
+mod upgrade;

@@ -22,7 +22,10 @@ use tokio::{
 };
 
 use super::peers::{Peer, Peers};
-use crate::model::{Code, Refusal};
+use crate::{
+    model::{Code, Refusal},
+    protocol::revision,
+};
 
 /// For the store, the runner and the daemon's own needs.
 const SPARE_DESCRIPTORS: u64 = 24;
@@ -66,6 +69,11 @@ async fn converse(stream: UnixStream, peers: &Peers, router: Router) -> Option<(
     };
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
+        if let Some(plain) =
+            request.uri().path_and_query().and_then(|path| revision::strip(path.as_str())?.parse().ok())
+        {
+            *request.uri_mut() = plain;
+        }
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });

@@ -10,5 +10,5 @@ mod manual;
 mod root;
 mod running;
 mod scheduling;
-mod shell;
+pub mod shell;
 mod starting;
