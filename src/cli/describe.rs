@@ -82,7 +82,9 @@ fn remark(task: &TaskView, now: Wall) -> String {
         tasks => joined(tasks, ", "),
     };
     match (task.state, task.attempts.last(), cause, task.start_by) {
-        (State::Running | State::Paused, Some(attempt), ..) => format!("since {}", attempt.started_at.brief(now)),
+        (State::Running | State::Paused, Some(attempt), ..) => {
+            format!("since {}", task.paused_at.unwrap_or(attempt.started_at).brief(now))
+        }
         (State::Succeeded, Some(attempt), ..) => format!("took {}", run_time(attempt, now)),
         (State::Failed, Some(attempt), ..) => outcome(attempt).unwrap_or_default(),
         (.., Some(Cause::At { until }), _) => format!("until {}", until.brief(now)),

@@ -4,12 +4,7 @@ use std::{env, fs, path::Path};
 
 use anyhow::{Result, bail};
 
-use super::{
-    address::Address,
-    client::Client,
-    control::Daemon,
-    launch,
-};
+use super::{address::Address, client::Client, control::Daemon, launch};
 use crate::{
     model::{Code, Refusal},
     protocol::revision,

@@ -46,7 +46,7 @@ pub fn warnings(status: &Status) -> Vec<String> {
     let backlog = describe::seconds(status.backlog_seconds);
     let warnings = [
         (!troubles.is_empty(), format!("Needs attention: {troubles}.")),
-        (status.disk_low, "The disk is nearly full, so submissions are refused; `duly rm` frees space.".into()),
+        (status.disk_low, "The disk is short of space, quota or inodes, so submissions may be refused and output lost; `duly rm` frees some.".into()),
         (status.drained, "Drained: nothing new starts until `duly resume`.".into()),
         (status.overloaded, format!("There is lastingly more work than machine: the backlog is {backlog}.")),
     ];

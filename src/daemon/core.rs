@@ -14,6 +14,7 @@ use super::{
     metrics::Metrics,
     notifier::Notifier,
     outbox::Outbox,
+    room::Room,
     runners::Runners,
     watchers::Watchers,
 };
@@ -23,6 +24,9 @@ use crate::{
     scheduler::{Accepted, Action, RunnerState, Scheduler, Survey, Ticket},
     store::{self, ClockReading, Entry, Store},
 };
+
+/// How often a loop that is busy looks at the room that is left.
+const ROOM_EVERY: Span = Span(100_000);
 
 pub struct Core {
     pub scheduler: Scheduler,
@@ -35,6 +39,9 @@ pub struct Core {
     pub now: Now,
     settings: Arc<Settings>,
     store: Store,
+    room: Arc<Room>,
+    /// When the scheduler was last told how much room there is.
+    room_measured: Time,
     /// Whose daemon this is.
     user: Owner,
     clock: Clock,
@@ -58,11 +65,12 @@ type Continuation = dyn FnOnce(&mut Core, Result<Accepted, Refusal>) + Send;
 
 impl Core {
     pub fn recover(
-        store: Store,
+        room: Arc<Room>,
         writer: mpsc::Sender<Batch>,
         settings: Arc<Settings>,
         user: Owner,
     ) -> store::Result<Self> {
+        let store = room.store().clone();
         let mut clock = Clock::resume(store.clock()?);
         let now = clock.read().now;
         let mut scheduler = Scheduler::new(settings.clone());
@@ -79,6 +87,8 @@ impl Core {
             now,
             settings,
             store,
+            room,
+            room_measured: Time::MIN,
             user,
             clock,
             stored_clock: None,
@@ -216,6 +226,10 @@ impl Core {
     pub fn turn(&mut self, letters: impl Iterator<Item = impl FnOnce(&mut Self)>) -> store::Result<Option<Time>> {
         let reading = self.clock.read();
         self.now = reading.now;
+        if self.now.steady >= self.room_measured + ROOM_EVERY {
+            self.room_measured = self.now.steady;
+            self.scheduler.set_storage(self.room.for_scheduler(self.survey().counts().unfinished())?);
+        }
         letters.for_each(|letter| letter(self));
         self.failure.take().map_or(Ok(()), Err)?;
 
@@ -239,7 +253,9 @@ impl Core {
 
         // A congested writer's next report is the next turn.
         let is_free = !self.stopping && !self.outbox.is_congested();
-        let work = [self.scheduler.next_wake(self.now), has_chores(self).then_some(self.now.steady), events_wake];
+        let room_wake = self.survey().storage.is_exhausted.then_some(self.room_measured + Span::SECOND);
+        let work =
+            [self.scheduler.next_wake(self.now), has_chores(self).then_some(self.now.steady), events_wake, room_wake];
         Ok(work.into_iter().filter(|_| is_free).chain([self.outbox.due()]).flatten().min())
     }
 

@@ -120,7 +120,7 @@ impl Metrics {
             ("duly_drained", status.drained.into(), "1 while nothing new is admitted."),
             ("duly_overdue_tasks", status.attention.late as f64, "Unfinished tasks that are late."),
             ("duly_disk_free_bytes", disk_free.0 as f64, "Free space on the store's disk."),
-            ("duly_disk_low", status.disk_low.into(), "1 while submissions are refused for lack of disk."),
+            ("duly_disk_low", status.disk_low.into(), "1 while the disk is short of space, quota or inodes."),
             ("duly_runners_connected", connected as f64, "Runners that the daemon can reach."),
             ("process_start_time_seconds", status.started_at.0 as f64 / 1e6, "When the daemon started."),
         ] {

@@ -20,6 +20,8 @@ mod options;
 mod outbox;
 mod own_runner;
 mod process;
+pub mod restore;
+mod room;
 mod runners;
 mod service;
 mod watchers;
@@ -37,9 +39,10 @@ pub use self::options::Options;
 use self::{
     clock::Alarm,
     core::Core,
-    http::{App, Scrapes},
+    http::{App, Backup, Role, Scrapes},
     mailbox::{Letter, Mailbox},
     process::Process,
+    room::Room,
 };
 use crate::model::{Node, Span, Time, Wall};
 
@@ -72,29 +75,37 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let advise = |error: crate::store::Error| anyhow!(error.advice(&folder));
 
     let mut writer = service::open_store(&folder, &process.socket)?;
-    let (store, (mailbox, letters)) = (writer.store().clone(), Mailbox::new());
-    let batches = committer::start(move |entries| writer.apply(writer.resolve(entries)?), mailbox.clone())?;
-    let app = Arc::new(App::new(mailbox.clone(), store.clone(), None));
-    let mut core = Core::recover(store, batches, process.settings.clone(), app.user.clone()).map_err(advise)?;
+    let (room, (mailbox, letters)) = (Room::new(writer.store().clone(), None), Mailbox::new());
+    let backup = Arc::new(Backup::default());
+    let app = Arc::new(App::new(mailbox.clone(), room.clone(), Role::Alone(backup.clone())));
+    let commit = move |entries| writer.apply(writer.resolve(entries)?).inspect(|()| backup.changed.notify_one());
+    let batches = committer::start(commit, mailbox.clone())?;
+    let mut core = Core::recover(room, batches, process.settings.clone(), app.user.clone()).map_err(advise)?;
     service::return_memory();
     let counts = core.survey().counts();
 
-    let router = http::router(app);
+    let router = http::router(app.clone());
     let scrapes = Scrapes::start(router.clone(), process.settings.metrics).await;
     let listener = process.listen()?;
     let (runner, own_runner, descriptors) = process.runner()?;
     core.set_node(Node::local(), runner.clone(), None, None);
     tokio::spawn(link::maintain(Node::local(), runner, 0, own_runner, mailbox.clone()));
-    let (stops, reloads, socket) = (mailbox.clone(), mailbox.clone(), process.socket.clone());
+    let (stops, reloads, socket) = (app.clone(), mailbox.clone(), process.socket.clone());
     let configure = move |settings| reloads.tell(|core| core.configure(settings));
-    process.on_signals(scrapes, move || stops.tell(Core::stop), configure)?;
-    tokio::spawn(async move {
+    process.on_signals(scrapes, move || _ = tokio::spawn(stops.clone().stop()), configure)?;
+    let serve = tokio::spawn(async move {
         await_runner(&mailbox).await;
+        http::restore(&app).await?;
+        tokio::spawn(http::keep_backup_fresh(app));
         service::announce(&socket, &format!("with {counts}"));
         http::serve(listener, router, descriptors).await;
+        anyhow::Ok(())
     });
 
-    let core = tokio::spawn(run(core, letters, Alarm::new()?)).await??.map_err(advise)?;
+    let core = tokio::select! {
+        ended = tokio::spawn(run(core, letters, Alarm::new()?)) => ended??.map_err(advise)?,
+        Ok(Err(error)) = serve => return Err(error),
+    };
     process.finish().await;
     log::info!("stopped, with {}", core.survey().counts());
     // Taking a million tasks apart would only delay the next daemon.

@@ -19,13 +19,12 @@ use crate::{
     store::{self, Lock, Writer},
 };
 
-/// sled panics at some kinds of damage, and a release build cannot catch that, so the hook gives the advice.
+/// sled panics at some kinds of damage, on any of its threads, so the hook gives the advice.
 pub fn open_store(folder: &Path, socket: &Path) -> Result<Writer> {
     let lock = take_store(folder, socket)?;
     let (usual, damaged) = (panic::take_hook(), folder.to_owned());
     panic::set_hook(Box::new(move |panic| {
-        let cause = format!("its log cannot be read ({})", panic.payload_as_str().unwrap_or_default());
-        log::error!("{}", store::Error::Damaged(cause).advice(&damaged));
+        log::error!("{}", store::Error::from_panic(panic.payload_as_str().unwrap_or_default()).advice(&damaged));
         process::exit(1);
     }));
     let writer = Writer::open(lock);

@@ -42,6 +42,8 @@ pub enum Cause {
         detail: String,
     },
     Drained,
+    /// The store has no room left to record a start.
+    DiskFull,
     /// No node that could run it is connected.
     NoRunner,
     /// The runner that has the task, or would get it, does not answer.
@@ -162,6 +164,7 @@ impl Cause {
             Self::Held => "Held: `duly release` lets it go.".into(),
             Self::Unfit { detail } => format!("Held: it {detail}. Edit it or raise the budget, then release it."),
             Self::Drained => "Queued: the daemon is drained. `duly resume` admits tasks again.".into(),
+            Self::DiskFull => "Queued: the store's disk is full. Tasks start again once it has room.".into(),
             Self::NoRunner => "Queued: no runner that could take it is connected.".into(),
             Self::RunnerSilent { node, started: false } => format!("Queued: {}.", node.silence()),
             Self::RunnerSilent { node, started: true } => {

@@ -63,6 +63,8 @@ pub struct TaskView {
     pub submitted_at: Wall,
     /// When its tolerance ends, or would have. Missing without `within`, or while that is not known yet.
     pub start_by: Option<Wall>,
+    /// While it is paused: since when.
+    pub paused_at: Option<Wall>,
     pub attempts: Vec<AttemptView>,
     /// Why it is not running. Only `GET /v1/tasks/{id}` forecasts a start, and a submission's answer has no reason.
     pub reason: Option<Reason>,
@@ -236,7 +238,7 @@ pub struct Status {
     pub backlog_seconds: f64,
     /// There has lastingly been more work than machine.
     pub overloaded: bool,
-    /// Submissions are refused until there is room again.
+    /// The disk is short of space, and submissions are refused; or it is short of inodes, and output is not kept.
     pub disk_low: bool,
     pub tasks: Counts,
     pub queues: BTreeMap<Queue, Counts>,

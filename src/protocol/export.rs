@@ -16,6 +16,9 @@ pub enum Line {
     /// The first line.
     DulyExport {
         version: u32,
+        /// Tasks that may have run since it was written are imported as held.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        hold: bool,
     },
     /// A base environment, which tasks after it name by its number.
     Environment {

@@ -39,6 +39,11 @@ pub fn socket(state: &Path) -> PathBuf {
     state.join("duly.sock")
 }
 
+/// The export that the next daemon is to start from.
+pub fn restoring(state: &Path) -> PathBuf {
+    state.join("restore.jsonl")
+}
+
 /// The state of the runner that a daemon starts for itself.
 pub fn runner_state(state: &Path) -> PathBuf {
     state.join("runner")

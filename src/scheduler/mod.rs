@@ -27,6 +27,8 @@ mod timers;
 
 use std::sync::Arc;
 
+use roaring::RoaringTreemap;
+
 use self::{
     attempts::Attempts, intake::Intake, lifecycle::Lifecycle, orders::Orders, policy::Decision, recurrence::Recurrence,
 };
@@ -36,12 +38,32 @@ pub use self::{
     survey::{JobStanding, Standing, Survey},
 };
 use crate::model::{
-    AttemptId, Caller, Capacity, Change, Drained, End, Id, Load, Node, Now, Owner, Record, Refusal, Schedule,
-    Selection, Settings, Submission, Time, Verb, Wall,
+    AttemptId, Caller, Capacity, Change, Code, Drained, End, Id, Load, Node, Now, Owner, Record, Refusal, Schedule,
+    Selection, Settings, Size, Submission, Time, Verb, Wall,
 };
 
 /// How many tasks one step of any bulk work touches.
 const CHUNK: usize = 1024;
+/// What an order stores for each task that it moves.
+const PROGRESS_BYTES: u64 = 50;
+
+/// What the store can still take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Storage {
+    /// Bytes of records, for firings and bulk orders.
+    pub spare: Size,
+    /// Nothing starts or fires, so that the little room that is left goes to results and removals.
+    pub is_exhausted: bool,
+}
+
+impl Storage {
+    fn take(&mut self, size: Size) -> Result<(), Refusal> {
+        let full =
+            || Refusal::new(Code::DiskFull, "the store is too full to take this; free some space, or `duly rm` tasks");
+        self.spare = Size(self.spare.0.checked_sub(size.0).ok_or_else(full)?);
+        Ok(())
+    }
+}
 
 pub struct Scheduler {
     settings: Arc<Settings>,
@@ -51,6 +73,7 @@ pub struct Scheduler {
     orders: Orders,
     recurrence: Recurrence,
     drained: Drained,
+    storage: Storage,
 }
 
 impl Scheduler {
@@ -63,6 +86,7 @@ impl Scheduler {
             orders: Orders::default(),
             recurrence: Recurrence::default(),
             drained: Drained::default(),
+            storage: Storage { spare: Size::MAX, is_exhausted: false },
         }
     }
 
@@ -86,7 +110,7 @@ impl Scheduler {
     }
 
     pub fn restored(&mut self, now: Now) {
-        self.life.policy.set_drained(self.drained.clone());
+        self.apply_drain();
         let dropped = self.intake.drop_unpublished(&mut self.life);
         self.life.link_restored();
         self.attempts.restored(&mut self.life, now);
@@ -114,7 +138,11 @@ impl Scheduler {
 
     /// Answered by `Action::Ordered`. With neither ids nor an owner, it means the caller's own tasks.
     pub fn order(&mut self, ticket: Ticket, caller: &Caller, verb: Verb, selection: &Selection, now: Now) {
-        match orders::targets(caller, verb, selection, &self.life) {
+        let affordable = |targets: RoaringTreemap| {
+            let is_free = verb == Verb::Remove || targets.len() <= CHUNK as u64;
+            self.storage.take(Size(if is_free { 0 } else { targets.len() * PROGRESS_BYTES })).map(|()| targets)
+        };
+        match orders::targets(caller, verb, selection, &self.life).and_then(affordable) {
             Ok(targets) => self.orders.begin(Some(ticket), verb, targets, &mut self.life, &self.attempts, now),
             Err(refusal) => self.life.out.act(Action::Ordered(ticket, Err(refusal))),
         }
@@ -158,8 +186,19 @@ impl Scheduler {
             Some(node) if drained => _ = self.drained.nodes.insert(node),
             Some(node) => _ = self.drained.nodes.remove(&node),
         }
-        self.life.policy.set_drained(self.drained.clone());
+        self.apply_drain();
         self.life.out.change(Change::Drained(self.drained.clone()));
+    }
+
+    pub fn set_storage(&mut self, storage: Storage) {
+        if std::mem::replace(&mut self.storage, storage).is_exhausted != storage.is_exhausted {
+            self.apply_drain();
+        }
+    }
+
+    fn apply_drain(&mut self) {
+        let everywhere = self.drained.everywhere || self.storage.is_exhausted;
+        self.life.policy.set_drained(Drained { everywhere, ..self.drained.clone() });
     }
 
     /// A runner has said hello. Its attempts are reconciled with ours, and its node gets tasks from now on.
@@ -221,7 +260,7 @@ impl Scheduler {
 
     /// Whether `chore` has anything to do: a large job to store, a bulk order, or old tasks to remove.
     pub fn has_chores(&self, now: Now) -> bool {
-        self.intake.is_busy()
+        (self.intake.is_busy() && !self.storage.is_exhausted)
             || self.orders.is_busy()
             || self.housekeeping().is_some_and(|due| due <= now.steady)
             || retention::is_over_limit(&self.life.tasks)
@@ -230,7 +269,9 @@ impl Scheduler {
     /// One bounded step of each chore. Call it only as fast as the store commits, so that changes do not pile up.
     pub fn chore(&mut self, now: Now) {
         let Self { settings, life, intake, orders, attempts, .. } = self;
-        intake.step(life, now);
+        if !self.storage.is_exhausted {
+            intake.step(life, now);
+        }
         orders.step(life, attempts, now);
         intake.keys.expire(life, now);
         retention::step(settings.keep, life, now);
@@ -238,8 +279,13 @@ impl Scheduler {
 
     /// Fires schedules, moves tasks whose time or dependencies have come, ages the queues and admits.
     pub fn pass(&mut self, now: Now) {
-        let Self { settings, life, intake, orders, attempts, recurrence, .. } = self;
-        recurrence.fire(life, now, |job, life| intake.submit(None, job, settings, life, now).map(|receipt| receipt.id));
+        let Self { settings, life, intake, orders, attempts, recurrence, storage, .. } = self;
+        if !storage.is_exhausted {
+            recurrence.fire(life, now, |job: Submission, life| {
+                storage.take(job.stored_size())?;
+                intake.submit(None, job, settings, life, now).map(|receipt| receipt.id)
+            });
+        }
         attempts.give_up_overdue(life, now);
         life.advance(now);
         orders.answer(life);
@@ -262,7 +308,7 @@ impl Scheduler {
     /// When `pass` is next needed, or a chore falls due, if no event comes first. Chores due already are left out.
     pub fn next_wake(&self, now: Now) -> Option<Time> {
         let housekeeping = self.housekeeping().filter(|due| *due > now.steady);
-        let recurrence = self.recurrence.next_wake(&self.life, now);
+        let recurrence = self.recurrence.next_wake(&self.life, now).filter(|_| !self.storage.is_exhausted);
         [self.life.next_wake(now), self.attempts.next_deadline(), recurrence, housekeeping].into_iter().flatten().min()
     }
 
@@ -277,6 +323,6 @@ impl Scheduler {
 
     /// Everything that can be asked without changing anything.
     pub fn survey(&self, now: Now) -> Survey<'_> {
-        Survey { life: &self.life, recurrence: &self.recurrence, drained: &self.drained, now }
+        Survey { life: &self.life, recurrence: &self.recurrence, drained: &self.drained, storage: self.storage, now }
     }
 }

@@ -17,6 +17,7 @@ pub struct Survey<'a> {
     pub(super) life: &'a Lifecycle,
     pub(super) recurrence: &'a Recurrence,
     pub drained: &'a Drained,
+    pub storage: super::Storage,
     pub now: Now,
 }
 
@@ -27,6 +28,7 @@ pub struct Standing {
     pub owner: Owner,
     pub progress: Progress,
     pub start_by: Option<Wall>,
+    pub paused_at: Option<Wall>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +50,9 @@ impl<'a> Survey<'a> {
             _ => None,
         };
         let start_by = counting_from.zip(entry.terms.within).map(|(from, within)| from + within - progress.delay);
-        Some(Standing { id, owner: entry.owner.clone(), progress, start_by: start_by.map(|t| self.now.wall_of(t)) })
+        let paused_at = (progress.state == State::Paused).then_some(progress.since);
+        let [start_by, paused_at] = [start_by, paused_at].map(|time| Some(self.now.wall_of(time?)));
+        Some(Standing { id, owner: entry.owner.clone(), progress, start_by, paused_at })
     }
 
     pub fn job(&self, id: Id) -> Option<JobStanding> {
@@ -116,6 +120,7 @@ impl<'a> Survey<'a> {
         let entry = tasks.get(id)?;
         let timed = |cause, until| Some(Reason { expected_start: Some(until), ..Reason::from(cause) });
         let cause = match entry.progress.state {
+            State::Queued if self.storage.is_exhausted => Cause::DiskFull,
             State::Queued | State::Paused => return policy.explain(id, forecast, self.now),
             State::Running | State::Succeeded | State::Failed | State::Cancelled => return None,
             State::Held => match policy.fits(&entry.owner, &entry.terms) {

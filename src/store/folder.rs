@@ -3,20 +3,20 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, ErrorKind},
-    os::unix::fs::{DirBuilderExt, FileExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use super::{Error, Result};
 
 pub const FORMAT: u32 = 2;
-pub const WITNESS: &str = "witness";
+const WITNESS: &str = "witness";
 const CACHE_BYTES: u64 = 16 << 20;
 
 /// The right to use a store. The kernel takes it back when its holder dies.
 pub struct Lock {
     pub(super) folder: PathBuf,
-    _held: File,
+    held: File,
 }
 
 impl Lock {
@@ -25,9 +25,19 @@ impl Lock {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let held = File::open(folder)?;
         match held.try_lock() {
-            Ok(()) => Ok(Some(Self { folder: folder.into(), _held: held })),
+            Ok(()) => Ok(Some(Self { folder: folder.into(), held })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// Writes to a store that has been deleted or moved still succeed, but the next daemon would not find them.
+    pub(super) fn check_in_place(&self) -> Result<()> {
+        let inode = |file: fs::Metadata| (file.dev(), file.ino());
+        match self.folder.join("db").metadata().and(self.folder.metadata()).map(inode) {
+            Ok(found) if found == inode(self.held.metadata()?) => Ok(()),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            _ => Err(Error::Removed),
         }
     }
 }
@@ -38,8 +48,6 @@ pub fn open(folder: &Path) -> Result<(sled::Db, File)> {
     for file in files(folder)?.iter().filter(|file| file.extension().is_some_and(|ending| ending == "generating")) {
         fs::remove_file(file)?;
     }
-    // A process that is dying can let go of our lock a moment before sled's, which sled would not wait for.
-    File::options().create(true).append(true).open(folder.join("db"))?.lock()?;
     let db = sled::Config::new().path(folder).flush_every_ms(None).cache_capacity(CACHE_BYTES).open()?;
     db.flush()?;
     // sled syncs none of what it has just made, not even the snapshot that its log now builds on.

@@ -1,58 +1,185 @@
 //! Keeping room on the disk, since sled cannot go on after a write has failed.
+//!
+//! Free space says nothing of a quota, and anything can take it at any moment. So the store allocates ahead what it must
+//! not be without: headroom past the end of sled's file, and a reserve that it gives up in order to open.
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
-use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs};
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, fallocate, posix_fallocate},
+    sys::statvfs::fstatvfs,
+};
 
-use super::Store;
 use crate::model::Size;
 
 /// With less than this free, no new work is taken.
 const LOW: Size = Size(32 << 20);
-const RESERVE: Size = Size(16 << 20);
+/// sled's file grows by up to this many times the bytes of the records that it takes.
+const AMPLIFICATION: f64 = 4.0;
+/// The part of the headroom that tasks may use up once the disk is full. The rest is for results and removals.
+const FOR_TASKS: Size = Size(4 << 20);
+const PROBE: Size = Size(256 << 10);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const RESERVE: &str = "reserve";
+/// Empty files, whose inodes sled's snapshot, the sockets and the locks get when there are no others.
+const SPARE_FILES: usize = 8;
 
-impl Store {
-    pub fn free_space(&self) -> Size {
-        free_space(self.folder())
-    }
-
-    /// Whether a request of this size can be stored and still leave room for the work that is here.
-    pub fn has_room_for(&self, request: Size) -> bool {
-        /// sled writes a page several times over as it fills.
-        const AMPLIFICATION: f64 = 8.0;
-        self.free_space() >= LOW + request.scaled(AMPLIFICATION)
-    }
+/// What the store's disk can take.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// Zero once the user's quota has run out.
+    pub free: Size,
+    /// The bytes of new records that may be stored.
+    pub spare: Size,
+    /// Only removals, and the results of running tasks, may still be stored.
+    pub is_exhausted: bool,
+    /// Records need none, but logs do.
+    pub lacks_inodes: bool,
 }
 
-/// A disk that cannot be measured is left to fail at the write, which says why.
-fn free_space(folder: &Path) -> Size {
-    statvfs(folder).map_or(Size::MAX, |disk| Size(disk.blocks_available().saturating_mul(disk.fragment_size())))
+pub struct Room {
+    folder: PathBuf,
+    /// sled's file.
+    db: File,
+    /// When a probe last found room, unless an allocation has failed since.
+    probed: Option<Instant>,
+    /// The bytes of records that fit into unused parts of that file. sled reuses those, and rarely gives them back.
+    unused: Size,
 }
 
-/// Space that is held back, and given up when something else has filled the disk: results and removals then still
-/// have somewhere to go.
-pub struct Reserve {
-    file: File,
-    held: bool,
-}
-
-impl Reserve {
-    pub fn open(folder: &Path) -> io::Result<Self> {
-        let file = File::options().write(true).create(true).truncate(false).open(folder.join("reserve"))?;
-        let mut reserve = Self { held: file.metadata()?.len() > 0, file };
-        reserve.adjust(folder)?;
-        Ok(reserve)
-    }
-
-    pub fn adjust(&mut self, folder: &Path) -> io::Result<()> {
-        let free = free_space(folder);
-        if self.held && free < RESERVE {
-            self.file.set_len(0)?;
-            self.held = false;
-        } else if !self.held && free > LOW + RESERVE {
-            self.held = true;
-            posix_fallocate(&self.file, 0, RESERVE.0 as libc::off_t).ok();
+impl Room {
+    /// Gives up the reserve, because opening writes a snapshot. The first `measure` takes it back.
+    pub fn release(folder: &Path) -> io::Result<Self> {
+        let db = File::options().create(true).append(true).open(folder.join("db"))?;
+        // A process that is dying can let go of our lock a moment before sled's, which sled would not wait for.
+        db.lock().and_then(|()| db.unlock())?;
+        let room = Self { folder: folder.into(), db, probed: None, unused: Size::ZERO };
+        // With too little reserve the headroom goes too.
+        if room.reserved() < room.reserve().scaled(0.25) {
+            room.db.set_len(room.length().0)?;
         }
-        Ok(())
+        room.spare_files().chain([folder.join(RESERVE)]).for_each(|file| _ = fs::remove_file(file));
+        Ok(room)
     }
+
+    /// Allocates whatever is missing of the reserve and the headroom, and says whether there was room for it all.
+    fn refill(&mut self) -> bool {
+        let (reserve, free) = (self.reserve(), self.disk().0);
+        let wanted = if free > LOW + reserve { reserve } else { reserve.scaled(0.5) };
+        if self.reserved() < wanted.scaled(0.9) {
+            _ = self.open_reserve().map(|file| posix_fallocate(&file, 0, wanted.0 as _));
+            if !self.disk().1 {
+                self.spare_files().for_each(|file| _ = File::create(file));
+            }
+        }
+        self.allocate(self.headroom())
+    }
+
+    /// Before each commit. Where a file is never overwritten in place, as on btrfs, allocating ahead is not enough,
+    /// so a full disk gets half of the reserve.
+    pub fn prepare(&self) {
+        let half = self.reserve().scaled(0.5);
+        if self.disk().0 < FOR_TASKS && self.reserved() > half {
+            _ = self.open_reserve().and_then(|file| file.set_len(half.0));
+        }
+    }
+
+    /// Before sled takes these bytes of records: a batch that fails half way would use the headroom up.
+    pub fn prepare_batch(&mut self, records: Size) -> io::Result<()> {
+        let growth = self.growth(records);
+        if growth < FOR_TASKS || self.allocate(growth) { Ok(()) } else { Err(Errno::ENOSPC.into()) }
+    }
+
+    /// After sled has taken them.
+    pub fn wrote(&mut self, records: Size) {
+        self.unused -= records;
+        self.refill();
+    }
+
+    /// The store has been found to hold these bytes of records.
+    pub fn holds(&mut self, records: Size) {
+        self.unused = (self.length() - FOR_TASKS).scaled(1.0 / AMPLIFICATION) - records;
+    }
+
+    /// Whether the disk has less left than the store has taken.
+    pub fn is_low(&mut self) -> bool {
+        self.measure().free < LOW + self.length()
+    }
+
+    pub fn measure(&mut self) -> Space {
+        if self.probed.is_none_or(|probed| probed.elapsed() > PROBE_EVERY) {
+            self.probed = (self.refill() && can_allocate(&self.folder, PROBE)).then(Instant::now);
+        }
+        let (free, lacks_inodes) = self.disk();
+        let free = if self.probed.is_some() { free } else { Size::ZERO };
+        let held = || self.db.metadata().map_or(Size::ZERO, |db| Size(db.blocks() * 512) - Size(db.len()));
+        let is_exhausted = free < LOW && free + held() + FOR_TASKS < self.headroom();
+        Space { free, spare: (free - LOW).scaled(1.0 / AMPLIFICATION) + self.unused, is_exhausted, lacks_inodes }
+    }
+
+    /// How much sled's file grows by, at most, when it takes these bytes of records.
+    pub fn growth(&self, records: Size) -> Size {
+        (records - self.unused).scaled(AMPLIFICATION)
+    }
+
+    /// Removing tasks can make sled's file up to a fifth longer before it shrinks.
+    fn headroom(&self) -> Size {
+        Size(12 << 20) + self.length().scaled(0.25)
+    }
+
+    fn reserve(&self) -> Size {
+        Size(8 << 20) + self.length().scaled(1.0 / 16.0)
+    }
+
+    fn length(&self) -> Size {
+        Size(self.db.metadata().map_or(0, |db| db.len()))
+    }
+
+    fn reserved(&self) -> Size {
+        Size(fs::metadata(self.folder.join(RESERVE)).map_or(0, |reserve| reserve.len()))
+    }
+
+    fn open_reserve(&self) -> io::Result<File> {
+        File::options().write(true).create(true).truncate(false).open(self.folder.join(RESERVE))
+    }
+
+    fn spare_files(&self) -> impl Iterator<Item = PathBuf> {
+        (1..=SPARE_FILES).map(|number| self.folder.join(format!("{RESERVE}.{number}")))
+    }
+
+    /// Allocates past the end of sled's file.
+    fn allocate(&mut self, size: Size) -> bool {
+        let flags = FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let has_room = !is_full(fallocate(&self.db, flags, self.length().0 as _, size.0 as _));
+        self.probed.take_if(|_| !has_room);
+        has_room
+    }
+
+    /// Its free bytes, and whether it is nearly out of inodes. A file system that reports no total has no limit to go by.
+    fn disk(&self) -> (Size, bool) {
+        let Ok(disk) = fstatvfs(&self.db) else { return (Size::MAX, false) };
+        let free = Size(disk.blocks_available().saturating_mul(disk.fragment_size()));
+        let lacks_inodes = disk.files() > 0 && disk.files_available() < 4 * SPARE_FILES as libc::fsfilcnt_t;
+        (if disk.blocks() == 0 { Size::MAX } else { free }, lacks_inodes)
+    }
+}
+
+/// Only trying tells whether the user's quota allows this much more.
+pub fn can_allocate(folder: &Path, size: Size) -> bool {
+    let path = folder.join("probe");
+    let Ok(probe) = File::create(&path) else { return true };
+    _ = fs::remove_file(path);
+    !is_full(fallocate(&probe, FallocateFlags::empty(), 0, size.0 as _))
+}
+
+/// A file system that cannot allocate ahead is judged by its free space alone.
+fn is_full(allocation: nix::Result<()>) -> bool {
+    matches!(allocation, Err(Errno::ENOSPC | Errno::EDQUOT))
 }

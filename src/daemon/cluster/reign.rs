@@ -32,9 +32,10 @@ use crate::{
         clock::Alarm,
         committer,
         core::Core,
-        http::{self, App, Leadership},
+        http::{self, App, Role},
         link,
         mailbox::Mailbox,
+        room::Room,
         run,
     },
     model::Node,
@@ -84,7 +85,9 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     let advise = |error: store::Error| anyhow!(error.advice(store.folder()));
 
     let batches = committer::start(commit(journal.clone(), replica, over.clone()), mailbox.clone())?;
-    let (copy, settings, user) = (store.clone(), agent.settings.borrow().clone(), agent.user.clone());
+    let measured = journal.clone();
+    let room = Room::new(store.clone(), Some(Box::new(move || measured.room())));
+    let (copy, settings, user) = (room.clone(), agent.settings.borrow().clone(), agent.user.clone());
     let core = spawn_blocking(move || Core::recover(copy, batches, settings, user)).await?.map_err(advise)?;
     log::info!("leading, with {}", core.survey().counts());
 
@@ -92,9 +95,7 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     let mut links = Links { agent, epoch, mailbox: mailbox.clone(), tasks: JoinSet::new(), nodes: BTreeMap::new() };
     links.update(&Roster::read(&agent.etcd).await.0);
 
-    let room = journal.clone();
-    let leadership = Leadership { node: agent.cluster.node.clone(), room: Box::new(move || room.room()) };
-    let router = http::router(Arc::new(App::new(mailbox.clone(), store.clone(), Some(leadership))));
+    let router = http::router(Arc::new(App::new(mailbox.clone(), room, Role::Leader(agent.cluster.node.clone()))));
     let reign = Arc::new(Reign { router, mailbox: mailbox.clone(), roster_fence, over });
     agent.reign.send_replace(Some(reign.clone()));
     let _abdication = Abdication(agent);

@@ -15,7 +15,7 @@ use crate::{
         service,
         watchers::Watch,
     },
-    model::{Code, Id, Now, Refusal, Selection, Submission, TaskSpec, Verb},
+    model::{Code, Id, Now, Refusal, Selection, Size, Submission, TaskSpec, Verb},
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
@@ -83,12 +83,12 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
     let (mut left, mut edited) = (found(call, selection, search).await?, 0);
     while !left.is_empty() {
-        submit::require_room(&call.app, 0)?;
         let (chunk, set, named) = (Vec::from_iter(left.iter().take(views::CHUNK).map(Id)), set.clone(), named.clone());
         left.remove_range(..=chunk[chunk.len() - 1].0);
         let watch = |core: &mut Core, _: &_| Ok(chunk.into_iter().map(|id| (id, core.watchers.watch(id))).collect());
         let watched = call.ask(watch).await?;
         let edits = call.work(move |store| prepare(store, watched, &set)).await?;
+        let _room = call.app.room.claim(stored_size(&edits), 0).await?;
         let applied = call.ask(move |core, _| {
             for (id, watch, submitted, fields) in edits {
                 // What was read may be out of date, and would then undo another's edit.
@@ -121,6 +121,13 @@ fn altered(tasks: u64) -> Response {
 }
 
 type Edit = (Id, Watch, Now, Result<Submission, Refusal>);
+
+/// The tasks mostly share their variables and input, so only the largest counts in full.
+fn stored_size(edits: &[Edit]) -> Size {
+    const OWN_PART: Size = Size(256 << 10);
+    let sizes = edits.iter().flat_map(|(.., fields)| fields).map(Submission::stored_size);
+    sizes.clone().max().unwrap_or_default() + sizes.map(|size| size.min(OWN_PART)).sum()
+}
 
 fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<Vec<Edit>, Refusal> {
     let (mut edits, mut blobs) = (Vec::new(), Blobs::new());

@@ -57,6 +57,12 @@ impl FromRequest<Arc<App>> for Call {
 }
 
 impl Call {
+    /// One that the daemon makes itself.
+    pub fn own(app: &Arc<App>, body: Body) -> Self {
+        let (parts, body) = Request::new(body).into_parts();
+        Self { app: app.clone(), parts, peer: Peer::own(0), body: body.into(), held: None }
+    }
+
     pub fn caller(&self) -> &Caller {
         &self.peer.caller
     }

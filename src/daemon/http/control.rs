@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    App,
+    App, Role,
     call::{Answer, Call, json, typed},
-    submit,
 };
 use crate::{
     daemon::{core::Core, service},
-    model::{Caller, Code, Queue, Refusal, Selection, State},
+    model::{Caller, Code, Queue, Refusal, Selection, Size, State},
     protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
     scheduler::policy::NodeStatus,
 };
@@ -35,7 +34,7 @@ pub async fn drain(call: Call, drained: bool) -> Answer {
 
 pub async fn stop(call: Call) -> Answer {
     call.require_admin("stop the daemon")?;
-    call.app.mailbox.have(Core::stop).await?;
+    call.app.stop().await?;
     Ok(json(&Done {}))
 }
 
@@ -43,7 +42,7 @@ pub async fn stop(call: Call) -> Answer {
 pub async fn scrape(app: Arc<App>) -> Answer {
     let text = app.mailbox.clone().request(move |core: &mut Core, reply| {
         let status = describe(&app, core, &Caller { owner: app.user.clone(), admin: true });
-        reply.send(Ok(core.metrics.render(&status, app.store.free_space()))).ok();
+        reply.send(Ok(core.metrics.render(&status, app.store.space().map_or(Size::ZERO, |space| space.free)))).ok();
     });
     Ok(exposition(text.await?))
 }
@@ -82,7 +81,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
         drained: survey.drained.everywhere,
         backlog_seconds: backlog.work.as_seconds(),
         overloaded: backlog.overloaded,
-        disk_low: submit::require_room(app, 0).is_err(),
+        disk_low: app.room.is_low(),
         tasks: survey.counts(),
         queues: Queue::ALL.map(|queue| (queue, survey.counts_in(queue))).into(),
         attention: Attention {
@@ -91,7 +90,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
             held: stuck[State::Held],
             late: late.unfinished(),
         },
-        leader: app.leadership.as_ref().map(|leadership| leadership.node.clone()),
+        leader: if let Role::Leader(node) = &app.role { Some(node.clone()) } else { None },
         nodes,
         silent: core.runners.silent(core.now.steady).map(|(node, _)| node.clone()).collect(),
     }

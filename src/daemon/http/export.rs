@@ -17,12 +17,16 @@ use crate::{
 const PIECE: usize = 256 << 10;
 
 pub async fn export(call: Call) -> Answer {
+    respond(call, false).await
+}
+
+pub async fn respond(call: Call, hold: bool) -> Answer {
     let ids = call.ask(|core, caller| {
         let owner = (!caller.admin).then(|| caller.owner.clone());
         Ok(core.survey().select(&Selection { owner, ..Selection::default() }).0)
     });
     let (ids, written) = (ids.await?, Written::default());
-    Ok(Export { call, ids, written, stage: Stage::Start }.respond(JSON_LINES))
+    Ok(Export { call, ids, written, stage: Stage::Start { hold } }.respond(JSON_LINES))
 }
 
 struct Export {
@@ -34,7 +38,7 @@ struct Export {
 }
 
 enum Stage {
-    Start,
+    Start { hold: bool },
     Body,
     Done,
 }
@@ -48,7 +52,7 @@ struct Written {
 impl Pieces for Export {
     async fn next(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
         Ok(Some(match std::mem::replace(&mut self.stage, Stage::Body) {
-            Stage::Start => line(&Line::DulyExport { version: VERSION }),
+            Stage::Start { hold } => line(&Line::DulyExport { version: VERSION, hold }),
             Stage::Body if !self.ids.is_empty() => self.tasks().await?,
             Stage::Body => {
                 self.stage = Stage::Done;

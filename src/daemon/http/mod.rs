@@ -1,6 +1,7 @@
 //! The HTTP API. Handlers ask the loop, read the store off the loop, and decide nothing themselves.
 
 mod alter;
+mod backup;
 mod call;
 mod control;
 mod events;
@@ -19,6 +20,14 @@ mod tasks;
 mod views;
 mod wait;
 
+use std::sync::Arc;
+
+pub use self::{
+    backup::{Backup, keep_fresh as keep_backup_fresh, restore},
+    peers::own_name,
+    routes::router,
+    server::{Scrapes, serve},
+};
 #[cfg(feature = "cluster")]
 pub use self::{
     call::{caller, json},
@@ -26,14 +35,9 @@ pub use self::{
     output::{hand_over, upgrade},
     peers::Guests,
 };
-pub use self::{
-    peers::own_name,
-    routes::router,
-    server::{Scrapes, serve},
-};
-use super::mailbox::Mailbox;
+use super::{core::Core, mailbox::Mailbox, room::Room};
 use crate::{
-    model::{Node, Owner, Size, Wall},
+    model::{Node, Owner, Refusal, Wall},
     store::Store,
 };
 
@@ -41,23 +45,30 @@ use crate::{
 pub struct App {
     mailbox: Mailbox,
     store: Store,
+    room: Arc<Room>,
     started_at: Wall,
     /// Whose daemon this is.
     pub user: Owner,
-    leadership: Option<Leadership>,
+    role: Role,
+}
+
+pub enum Role {
+    Alone(Arc<Backup>),
+    /// Of a cluster, whose nodes copy a damaged store from etcd again.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Leader(Node),
 }
 
 impl App {
-    pub fn new(mailbox: Mailbox, store: Store, leadership: Option<Leadership>) -> Self {
-        Self { mailbox, store, started_at: Wall::now(), user: own_name(), leadership }
+    pub fn new(mailbox: Mailbox, room: Arc<Room>, role: Role) -> Self {
+        Self { mailbox, store: room.store().clone(), room, started_at: Wall::now(), user: own_name(), role }
     }
-}
 
-/// What is different where the daemon leads a cluster.
-pub struct Leadership {
-    pub node: Node,
-    /// How much more etcd can take.
-    pub room: Box<dyn Fn() -> Size + Send + Sync>,
+    /// Returns once all that the loop has decided is durable.
+    pub async fn stop(self: Arc<Self>) -> Result<(), Refusal> {
+        backup::finish(&self).await;
+        self.mailbox.have(Core::stop).await
+    }
 }
 
 /// In a cluster: the node, and its daemon, whose socket a request came in on.

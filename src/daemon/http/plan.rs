@@ -18,7 +18,7 @@ const CHUNK: usize = 4096;
 
 pub async fn of_document(mut call: Call) -> Answer {
     let (PlanQuery { cpus }, owner) = (call.query()?, call.caller().owner.clone());
-    let submission = submit::read_job(&mut call, |spec, _| {
+    let submission = submit::read_job(&mut call, |spec| {
         let periodic = spec.schedule.is_some();
         Submission::job(owner, spec, periodic)
     });

@@ -33,6 +33,7 @@ pub async fn create(mut call: Call) -> Answer {
 }
 
 pub async fn put(call: Call, schedule: Schedule) -> Answer {
+    let _room = call.app.room.claim(schedule.submission.stored_size(), 0).await?;
     let stored = call.ask(move |core, caller| {
         let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
         let created = core.scheduler.put_schedule(schedule, core.now)?;
@@ -58,7 +59,9 @@ pub async fn pause(mut call: Call, paused: bool) -> Answer {
 
 pub async fn run(mut call: Call) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
-    submit::require_room(&call.app, 0)?;
+    let (whose, named) = (owner.clone(), name.clone());
+    let job = call.ask(move |core, _| Ok(core.survey().schedule(&whose, &named)?.0.submission.clone())).await?;
+    let _room = call.app.room.claim(job.stored_size(), job.tasks.len()).await?;
     let accepted = submit::accepted(
         &call.app,
         move |scheduler, ticket, now| scheduler.run_schedule(ticket, &owner, &name, now),

@@ -12,7 +12,7 @@ use crate::{
         core::{Core, Pending},
         service,
     },
-    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Size, Submission, TaskSpec},
+    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Submission, TaskSpec},
     protocol::api::{SubmitQuery, Submitted},
     scheduler::{Accepted, Scheduler, Ticket},
 };
@@ -21,10 +21,9 @@ use crate::{
 pub const FEW: usize = 4096;
 
 pub async fn task(mut call: Call) -> Answer {
-    let (SubmitQuery { replace }, app, caller) = (call.query()?, call.app.clone(), call.caller().clone());
+    let (SubmitQuery { replace }, caller) = (call.query()?, call.caller().clone());
     let (owner, origin) = (caller.owner.clone(), call.origin());
     let submission = call.digest(move |bytes| {
-        require_room(&app, bytes.len())?;
         let mut spec: TaskSpec = call::parse(bytes)?;
         // Only the runner of the client's own machine can be handed its socket.
         if let Some(Origin { node, .. }) = origin.filter(|_| spec.attached == Some(true))
@@ -36,6 +35,7 @@ pub async fn task(mut call: Call) -> Answer {
         Submission::task(owner, spec, false)
     });
     let submission = Submission { replace, ..submission.await? };
+    let _room = call.app.room.claim(submission.stored_size(), 1).await?;
     // A new task is shown as it went to the store, since reading it back would wait for the writer.
     let show = move |core: &Core, accepted: Accepted| {
         let new = core.outbox.gathered_task(accepted.id).filter(|_| accepted.created);
@@ -65,29 +65,25 @@ pub enum Document {
 
 /// The job in the body, validated.
 pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal> {
-    let app = call.app.clone();
-    read_job(call, move |spec, size| {
-        require_room(&app, size)?;
-        match spec.schedule {
-            Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
-            None => Submission::job(owner, spec, false).map(Document::Job),
-        }
+    read_job(call, move |spec| match spec.schedule {
+        Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
+        None => Submission::job(owner, spec, false).map(Document::Job),
     })
     .await
 }
 
-/// Makes something of the job in the body and its size in bytes. In a job file, a refusal is given its line.
+/// Makes something of the job in the body. In a job file, a refusal is given its line.
 pub async fn read_job<T: Send + 'static>(
     call: &mut Call,
-    make: impl FnOnce(JobSpec, usize) -> Result<T, Refusal> + Send + 'static,
+    make: impl FnOnce(JobSpec) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     let is_file = call.has_toml();
     call.digest(move |bytes| {
         if !is_file {
-            return make(jobs::from_json(bytes)?, bytes.len());
+            return make(jobs::from_json(bytes)?);
         }
         let (file, job) = jobs::from_file(bytes)?;
-        make(job, bytes.len()).map_err(|refusal| file.locate(refusal))
+        make(job).map_err(|refusal| file.locate(refusal))
     })
     .await
 }
@@ -99,6 +95,7 @@ pub async fn job(mut call: Call) -> Answer {
         Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
     };
     let drafts = submission.tasks.clone();
+    let _room = call.app.room.claim(submission.stored_size(), drafts.len()).await?;
     let submit = |scheduler: &mut Scheduler, ticket, now| scheduler.submit(ticket, submission, now);
     let accepted = accepted(&call.app, submit, |_, accepted| accepted).await;
     if drafts.len() > FEW {
@@ -134,19 +131,4 @@ where
         };
         core.with_ticket(Pending::Submission(Box::new(answer)), request);
     })
-}
-
-pub fn require_room(app: &App, request: usize) -> Result<(), Refusal> {
-    if app.leadership.as_ref().is_some_and(|leadership| (leadership.room)() <= Size(request as u64)) {
-        let advice = "`duly rm` old tasks, shorten `keep`, or raise etcd's quota and `cluster.quota`";
-        return Err(Refusal::new(Code::DiskFull, format!("etcd is too near its quota to take this; {advice}")));
-    }
-    if app.store.has_room_for(Size(request as u64)) {
-        return Ok(());
-    }
-    let (folder, free) = (app.store.folder().display(), app.store.free_space());
-    let message = format!(
-        "the disk of {folder} is too full to take this, with {free} free; free some space, or `duly rm` old tasks and their logs"
-    );
-    Err(Refusal::new(Code::DiskFull, message))
 }

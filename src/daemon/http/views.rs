@@ -106,7 +106,7 @@ pub fn task(
     reason: Option<Reason>,
     caller: &Caller,
 ) -> TaskView {
-    let Standing { id, owner, progress, start_by } = standing;
+    let Standing { id, owner, progress, start_by, paused_at } = standing;
     let (job, submitted_at, is_theirs) = (task.outline.job, task.outline.submitted.wall, caller.acts_for(&owner));
     let mut spec = task.spec();
     if !is_theirs {
@@ -132,6 +132,7 @@ pub fn task(
         late: progress.late,
         submitted_at,
         start_by,
+        paused_at,
         attempts: attempts.collect(),
         reason,
         spec,

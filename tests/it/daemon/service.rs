@@ -63,9 +63,9 @@ fn a_damaged_or_newer_store_is_refused_with_advice() {
     assert!(daemon.exit().success());
     let store = daemon.state.join("store");
 
+    fs::write(store.join("format"), "3\n").unwrap();
+    assert!(daemon.fail_to_start().contains("a newer duly has written"));
     fs::write(store.join("format"), "2\n").unwrap();
-    assert!(daemon.fail_to_start().contains("Run the newer duly"));
-    fs::write(store.join("format"), "1\n").unwrap();
     let damages: [fn(fs::File) -> _; 2] = [|file| file.set_len(0), |file| file.write_all_at(&[7; 300], 0)];
     for (file, damage) in ["journal", "db"].into_iter().flat_map(|file| damages.map(|damage| (file, damage))) {
         let intact = fs::read(store.join(file)).unwrap();

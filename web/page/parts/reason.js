@@ -34,6 +34,8 @@ export function cause(why) {
       return "Held until it is released";
     case "unfit":
       return capital(why.detail);
+    case "disk_full":
+      return "The store's disk is full, and nothing starts until it has room";
     case "drained":
       return "The daemon is drained, and starts nothing new";
     case "measuring":

@@ -23,8 +23,10 @@ const LARGEST: Size = Size(4 << 30);
 pub async fn import(mut call: Call) -> Answer {
     call.require_admin("import, since that makes tasks for any user")?;
     let (bytes, now) = (call.bytes(LARGEST).await?, call.ask(|core, _| Ok(core.now)).await?);
-    submit::require_room(&call.app, bytes.len() / 2)?;
+    let size = Size(bytes.len() as u64);
     let contents = call.work(move |_| read::read(&bytes, now)).await?;
+    // An export holds nearly everything in full, and so is larger than its records.
+    let _room = call.app.room.claim(size, contents.units.iter().map(|unit| unit.ids.len()).sum()).await?;
     let mut importer = Importer { call: &call, ids: HashMap::new(), done: Imported::default() };
     let result = importer.take_in(contents).await;
     tokio::task::spawn_blocking(service::return_memory);

@@ -34,6 +34,7 @@ pub struct Contents {
 #[derive(Default)]
 struct Reader {
     version: u32,
+    hold: bool,
     contents: Contents,
     environments: HashMap<u64, Env>,
     job: Option<ExportedJob>,
@@ -47,16 +48,16 @@ struct Reader {
 pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
     let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
     let mut lines = document::lines(text).map(|(number, line)| (number, document::json(BODY, number, line)));
-    let version = match lines.next() {
-        Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION }))) => version,
-        Some((_, Ok(Line::DulyExport { version }))) => {
+    let (version, hold) = match lines.next() {
+        Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION, hold }))) => (version, hold),
+        Some((_, Ok(Line::DulyExport { version, .. }))) => {
             return Err(Refusal::invalid(format!(
                 "this export has version {version}, and this duly reads up to version {VERSION}"
             )));
         }
         _ => return Err(Refusal::invalid("this is not what `duly export` writes; `duly submit` takes a job file")),
     };
-    let mut reader = Reader { version, ..Reader::default() };
+    let mut reader = Reader { version, hold, ..Reader::default() };
     while let Some((number, line)) = lines.next() {
         match line.map_err(Refusal::invalid)? {
             Line::End {} => {
@@ -125,7 +126,7 @@ impl Reader {
         let submitted = Now { wall: first.submitted_at, steady: now.steady_of(first.submitted_at) };
         let ids: Vec<_> = tasks.iter().map(|task| task.id).collect();
         let after: Vec<_> = tasks.iter_mut().map(|task| self.dependencies(&mut task.spec, &ids)).collect();
-        let history = Vec::from_iter(tasks.iter_mut().map(|task| history(task, now))).into();
+        let history = Vec::from_iter(tasks.iter_mut().map(|task| history(task, self.hold, now))).into();
         let mut specs: Vec<_> = tasks.into_iter().map(|task| task.spec).collect();
         let submission = match job {
             Some(ExportedJob { name, key, .. }) => {
@@ -160,7 +161,7 @@ impl Reader {
 }
 
 /// An attempt that was under way is not under way here, so it is lost, and repeated only if there are retries left.
-fn history(task: &mut ExportedTask, now: Now) -> (Progress, Vec<Attempt>) {
+fn history(task: &mut ExportedTask, hold: bool, now: Now) -> (Progress, Vec<Attempt>) {
     let mut progress = Progress {
         state: task.state,
         delay: task.delay,
@@ -172,6 +173,10 @@ fn history(task: &mut ExportedTask, now: Now) -> (Progress, Vec<Attempt>) {
     if task.state.is_active() {
         let state = if task.failures < task.spec.retries.unwrap_or(0) { State::Waiting } else { State::Failed };
         progress = Progress { state, since: now.steady, failures: task.failures.saturating_add(1), ..progress };
+    }
+    let is_ahead = task.spec.at.is_some_and(|at| at.resolve(now.wall) > now.wall);
+    if hold && !progress.state.has_ended() && !is_ahead {
+        progress.state = State::Held;
     }
     (progress, task.attempts.drain(..).map(|view| attempt(view, now)).collect())
 }
