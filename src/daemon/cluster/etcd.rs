@@ -140,21 +140,33 @@ impl Etcd {
         let send = |client: Client| {
             let transaction = transaction.clone();
             async move {
-                let answer = client.kv_client().max_decoding_message_size(LARGEST_ANSWER).txn(transaction).await?;
-                if let Some(ours) = identity.filter(|_| !answer.succeeded()) {
-                    let theirs = reads(&answer).last().and_then(only_key);
-                    let is_ours = theirs.is_some_and(|theirs| theirs.value() == ours.as_bytes());
-                    ensure!(is_ours, "it does not hold this cluster, or the cluster has been upgraded");
+                let answer = client.kv_client().txn(transaction).await?;
+                if !answer.succeeded() {
+                    self.check_identity(reads(&answer).last())?;
                 }
-                Ok(answer)
+                anyhow::Ok(answer)
             }
         };
         self.call(send).await
     }
 
+    /// Two requests, since a full etcd refuses even a transaction that only reads.
     pub async fn get(&self, key: &[u8], options: GetOptions) -> GetResponse {
-        let answer = self.transact(Vec::new(), vec![TxnOp::get(key, Some(options))], Vec::new()).await;
-        reads(&answer).next().expect("etcd answers each operation")
+        let get = |mut client: Client| {
+            let (mut reader, options) = (client.kv_client().max_decoding_message_size(LARGEST_ANSWER), options.clone());
+            async move {
+                let (answer, identity) = tokio::try_join!(reader.get(key, Some(options)), client.get(IDENTITY, None))?;
+                self.check_identity(Some(identity)).map(|()| answer)
+            }
+        };
+        self.call(get).await
+    }
+
+    fn check_identity(&self, read: Option<GetResponse>) -> Result<()> {
+        let theirs = read.and_then(only_key);
+        let is_ours = |ours: &String| theirs.is_some_and(|theirs| theirs.value() == ours.as_bytes());
+        ensure!(self.0.identity.get().is_none_or(is_ours), "it does not hold this cluster, or that has been upgraded");
+        Ok(())
     }
 
     pub async fn get_one(&self, key: &str) -> Option<KeyValue> {

@@ -10,10 +10,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use etcd_client::{DeleteOptions, TxnOp};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
+use tokio::{
+    sync::Notify,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use super::{
     etcd::Etcd,
@@ -29,6 +33,8 @@ use crate::{
 const OVERHEAD: usize = 256;
 /// The time that other nodes get to read the log before it is cut, and the least between two snapshots.
 const GRACE: Duration = Duration::from_secs(2);
+/// A leader that keeps its lease and cannot write, as when etcd stays full, must not keep its clients waiting for ever.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 const SNAPSHOT: &str = "duly/snapshot";
 
@@ -112,7 +118,7 @@ impl Journal {
         Ok(Self { etcd, epoch, space, log_fence, snapshot_fence, sizes: sizes.into(), has_grown, trimming })
     }
 
-    /// Returns once the commit is in etcd, or this node is known not to lead.
+    /// Returns once the commit is in etcd. After a failure this node must stop leading.
     pub async fn append(&self, commit: &Commit) -> Result<()> {
         // Commits must not fill etcd faster than snapshots empty it.
         if self.sizes().log > self.space.quota().scaled(0.25) {
@@ -128,7 +134,8 @@ impl Journal {
             let last = (index + 1) * length >= encoded.len();
             let part = postcard::to_stdvec(&Part { sequence, first: index == 0, last, bytes })?;
             let key = Table::Log.key(sequence, self.epoch, index as u32);
-            self.log_fence.write(vec![TxnOp::put(key, part, None)]).await?;
+            let write = self.log_fence.write(vec![TxnOp::put(key, part, None)]);
+            timeout(PATIENCE, write).await.context("etcd takes no writes")??;
         }
         self.has_grown.notify_one();
         Ok(())

@@ -45,6 +45,8 @@ impl Space {
     pub async fn new(etcd: Etcd, tls: Tls, configured: Option<Size>) -> Self {
         let quota = configured.unwrap_or(DEFAULT_QUOTA).0.into();
         let space = Self { etcd, tls, configured, quota, used: 0.into() };
+        // This also makes etcd flush, without which its size leaves out the last leader's latest writes.
+        compact(&space.etcd).await;
         tokio::join!(space.ask_quota(), space.measure());
         space
     }
@@ -136,14 +138,18 @@ async fn compact_with(client: &mut Client, options: CompactionOptions) -> Result
 /// Runs on every node, since no node can take a lease, and so none can come to lead, while the alarm is raised.
 pub async fn clear_alarms(etcd: Etcd) {
     const LONGEST: Duration = Duration::from_secs(300);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+    let mut pause = Duration::ZERO;
     loop {
+        let waiting_since = Instant::now();
         etcd.is_full().notified().await;
-        let began = Instant::now();
+        let (began, is_full_again) = (Instant::now(), waiting_since.elapsed() < pause);
         if let Ok(Err(error)) = timeout(LONGEST, clear_alarm(&etcd)).await {
             log::warn!("cannot clear etcd's alarm: {}", describe(&error.into()));
         }
-        // A member answers nobody while it is being defragmented, so that must not take up most of its time.
-        sleep((began.elapsed() * 3).max(Duration::from_secs(1))).await;
+        // A member answers nobody while it is being defragmented, so that is not repeated often if it does not help.
+        pause = if is_full_again { (pause * 2).min(LONGEST_PAUSE) } else { Duration::from_secs(1) };
+        sleep(pause.max(began.elapsed() * 3)).await;
     }
 }
 

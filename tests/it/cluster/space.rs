@@ -43,7 +43,12 @@ fn when_something_else_fills_etcd_tasks_can_be_read_and_removed() {
     until("space is set aside", || cluster.etcd[0].keys("duly/reserve").pop_first());
     // With no daemon running, nothing clears the alarm, and no node can take a lease until it is cleared.
     cluster.nodes[0].end(SIGTERM);
-    (0..).find(|number| cluster.etcd[0].put(&format!("other/{number}"), vec![7; 50_000]).is_err());
+    let fill = |number| {
+        // etcd checks its quota against what it has flushed, and asking for a hash makes it flush.
+        cluster.etcd[0].put(&format!("other/{number}"), vec![7; 100_000])?;
+        cluster.etcd[0].ask(async |mut client| client.hash().await)
+    };
+    (0..).find(|number| fill(*number).is_err());
     until("the alarm is raised", || cluster.etcd[0].has_alarm().then_some(()));
 
     cluster.nodes[0].resume();

@@ -45,6 +45,7 @@ fn requests_that_arrive_twice_or_late_change_nothing() {
 #[ignore = "needs etcd"]
 fn a_node_refuses_addresses_that_are_not_one_etcd() {
     let mut cluster = Cluster::on_lone_members(2, 2 << 30);
+    assert!(cluster.etcd[1].keys("duly/").is_empty());
     cluster.etcd[1].kill();
     cluster.add_node();
     cluster.until_logged(0, "etcd has only one member");
@@ -65,8 +66,6 @@ fn an_address_that_comes_to_serve_another_etcd_is_not_believed() {
     fs::rename(&member.folder, &away).unwrap();
     member.start();
     member.until_up();
-    cluster.api(0).get("/v1/status");
-    cluster.api(0).post("/v1/tasks", json!({"command": "true"}));
     cluster.until_logged(0, "lost the lease");
     cluster.api(0).get("/v1/status").refused(503, "does not hold this cluster");
 

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal::SIGTERM;
 use serde_json::{Value, json};
 
 use super::rig::Cluster;
-use crate::harness::{Daemon, binary};
+use crate::harness::{Daemon, binary, gate};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -76,6 +76,9 @@ fn nodes_of_the_first_version_are_upgraded_together() {
     let both = |status: Value| [0, 1].iter().all(|node| status["nodes"][node]["connected"] == true);
     crate::harness::until("both are connected", || both(status(&cluster)).then_some(()));
     let job = cluster.api(0).submit(json!({"tasks": [{"command": "true", "at": "1d"}]}));
+    let script = format!("echo before; echo > started; {}; echo after", gate("open"));
+    let running = Id(cluster.api(0).submit(json!({"tasks": [{"command": script, "node": "beta"}]})).0 + 1);
+    cluster.api(0).until_lines("started", 1);
 
     cluster.nodes[1].restart(SIGTERM);
     cluster.until_logged(1, &format!("runs duly 0.1.0, and this node has duly {VERSION}"));
@@ -92,6 +95,9 @@ fn nodes_of_the_first_version_are_upgraded_together() {
 
     cluster.nodes[0].resume();
     cluster.until_connected(2);
+    let api = cluster.api(0);
+    api.write("open", "");
+    assert_eq!((api.finished(running).state, api.log(running).as_str()), (State::Succeeded, "before\nafter\n"));
     cluster.nodes[1].end(SIGTERM);
     assert_eq!(cluster.leader(0), 0);
     assert_eq!([Id(job.0 + 1), new].map(|id| cluster.api(0).task(id).state), [State::Waiting; 2]);
