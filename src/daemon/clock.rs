@@ -13,7 +13,7 @@ use nix::{
 use tokio::io::{Interest, unix::AsyncFd};
 
 use crate::{
-    model::{Digest, Now, Span, Time, Wall},
+    model::{Digest, Downtime, Now, Span, Time, Wall},
     store::ClockReading,
 };
 
@@ -29,28 +29,42 @@ impl Clock {
     pub fn resume(stored: Option<ClockReading>) -> Self {
         let boot = Digest::of_bytes(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
         let (since_boot, wall) = (since_boot(), Wall::now());
-        let steady = stored.map_or(Time(wall.0), |stored| carry_on(stored, boot, since_boot, wall));
-        Self { last: ClockReading { now: Now { wall, steady }, boot, since_boot } }
+        let first = (Time(wall.0), Downtime::default());
+        let (steady, downtime) = stored.map_or(first, |stored| carry_on(stored, boot, since_boot, wall));
+        Self { last: ClockReading { now: Now { wall, steady }, boot, since_boot, downtime } }
     }
 
-    pub fn read(&mut self) -> ClockReading {
+    pub fn read(&mut self) -> Now {
         let (before, wall, after) = (since_boot(), Wall::now(), since_boot());
         let mut now = self.last.now + (after - self.last.since_boot);
         if wall > now.wall + NOISE || wall + (after - before) + NOISE < now.wall {
+            self.last.downtime.set_back(now.wall - wall);
             now.wall = wall;
         }
         self.last = ClockReading { now, since_boot: after, ..self.last };
+        now
+    }
+
+    /// By how much things may seem older than they are, for lifetimes of up to `keep`, and when that next shrinks.
+    pub fn doubt(&mut self, keep: Span) -> (Span, Option<Time>) {
+        self.last.downtime.doubt(keep, self.last.now.steady)
+    }
+
+    pub fn last(&self) -> ClockReading {
         self.last
     }
 }
 
 /// Across a reboot only wall time tells how long the machine was off, and it may have come up with a wrong one.
-fn carry_on(stored: ClockReading, boot: Digest, since_boot: Span, wall: Wall) -> Time {
-    if stored.boot == boot && since_boot >= stored.since_boot {
-        stored.now.steady + (since_boot - stored.since_boot)
-    } else {
-        stored.now.steady + (wall - stored.now.wall)
+fn carry_on(stored: ClockReading, boot: Digest, since_boot: Span, wall: Wall) -> (Time, Downtime) {
+    let has_rebooted = stored.boot != boot || since_boot < stored.since_boot;
+    let passed = if has_rebooted { wall - stored.now.wall } else { since_boot - stored.since_boot };
+    let (now, mut downtime) = (stored.now + passed, stored.downtime);
+    downtime.set_back(now.wall - wall);
+    if has_rebooted {
+        downtime.add(passed, now.steady);
     }
+    (now.steady, downtime)
 }
 
 fn since_boot() -> Span {
@@ -104,8 +118,8 @@ mod tests {
     fn steady_time_carries_on_whatever_the_wall_clock_says() {
         let now = Now { wall: Wall(0) + Span::DAY, steady: Time(5) };
         let (boot, next_boot) = (Digest([1; 16]), Digest([2; 16]));
-        let stored = ClockReading { now, boot, since_boot: Span::HOUR };
-        let passed = |boot, since_boot, wall| carry_on(stored, boot, since_boot, wall).0 - now.steady.0;
+        let stored = ClockReading { now, boot, since_boot: Span::HOUR, downtime: Downtime::default() };
+        let passed = |boot, since_boot, wall| carry_on(stored, boot, since_boot, wall).0.0 - now.steady.0;
 
         let set_ahead_while_stopped = passed(boot, Span::HOUR + Span(7), now.wall + Span::DAY);
         let off_for_an_hour = passed(next_boot, Span::SECOND, now.wall + Span::HOUR);
@@ -116,9 +130,9 @@ mod tests {
     #[test]
     fn setting_the_clock_moves_only_wall_time() {
         let mut clock = Clock::resume(None);
-        let before = clock.read().now;
+        let before = clock.read();
         clock.last.now.wall = before.wall + Span::DAY;
-        let after = clock.read().now;
+        let after = clock.read();
         assert!(after.wall - before.wall < Span::HOUR && after.steady - before.steady < Span::HOUR);
         assert!(after.steady >= before.steady);
     }

@@ -45,7 +45,7 @@ pub struct Core {
     /// Whose daemon this is.
     user: Owner,
     clock: Clock,
-    stored_clock: Option<Now>,
+    stored_clock: Option<ClockReading>,
     notifier: Notifier,
     /// The notifier's `done`, as the store has it.
     notified: u64,
@@ -72,7 +72,7 @@ impl Core {
     ) -> store::Result<Self> {
         let store = room.store().clone();
         let mut clock = Clock::resume(store.clock()?);
-        let now = clock.read().now;
+        let now = clock.read();
         let mut scheduler = Scheduler::new(settings.clone());
         store.recover(|record| scheduler.restore(record, now))?;
         scheduler.restored(now);
@@ -81,7 +81,7 @@ impl Core {
             scheduler,
             runners: Runners::default(),
             watchers: Watchers::default(),
-            events: Events::resume(&store)?,
+            events: Events::resume(&store, now)?,
             metrics: Metrics::new(),
             outbox: Outbox::new(writer),
             now,
@@ -224,8 +224,9 @@ impl Core {
 
     /// Returns when the next turn is due, if no letter comes first.
     pub fn turn(&mut self, letters: impl Iterator<Item = impl FnOnce(&mut Self)>) -> store::Result<Option<Time>> {
-        let reading = self.clock.read();
-        self.now = reading.now;
+        self.now = self.clock.read();
+        let (doubt, doubt_shrinks) = self.clock.doubt(self.settings.keep.max(Span::DAY));
+        self.scheduler.keep_longer(doubt);
         if self.now.steady >= self.room_measured + ROOM_EVERY {
             self.room_measured = self.now.steady;
             self.scheduler.set_storage(self.room.for_scheduler(self.survey().counts().unfinished())?);
@@ -248,15 +249,15 @@ impl Core {
         self.runners.release(self.outbox.durable(), survey.wants_load(), &self.store, &self.settings)?;
         self.outbox.release();
         self.watchers.wake_owners(|owner| survey.unfinished(owner) == 0);
-        let events_wake = self.tend_events()?;
-        self.commit(reading);
+        let events_wake = self.tend_events(self.settings.keep + doubt)?;
+        self.commit();
 
         // A congested writer's next report is the next turn.
         let is_free = !self.stopping && !self.outbox.is_congested();
         let room_wake = self.survey().storage.is_exhausted.then_some(self.room_measured + Span::SECOND);
         let work =
             [self.scheduler.next_wake(self.now), has_chores(self).then_some(self.now.steady), events_wake, room_wake];
-        Ok(work.into_iter().filter(|_| is_free).chain([self.outbox.due()]).flatten().min())
+        Ok(work.into_iter().filter(|_| is_free).chain([doubt_shrinks, self.outbox.due()]).flatten().min())
     }
 
     /// Takes what the scheduler has decided.
@@ -300,7 +301,7 @@ impl Core {
     }
 
     /// Passes durable events on to notify commands, and drops old ones. Returns when there is more to do.
-    fn tend_events(&mut self) -> store::Result<Option<Time>> {
+    fn tend_events(&mut self, keep: Span) -> store::Result<Option<Time>> {
         let Self { notifier, events, store, outbox, settings, now, .. } = self;
         let published = events.published();
         if notifier.read < published {
@@ -320,22 +321,23 @@ impl Core {
         if std::mem::replace(&mut self.notified, notifier.done()) != self.notified {
             outbox.store(Entry::Notified(self.notified), now.steady);
         }
-        let trim = events.trim(self.notified, settings.keep, store, outbox, *now)?;
+        let trim = events.trim(self.notified, keep, outbox, now.steady);
         let more = (notifier.read < published).then_some(now.steady);
         Ok([trim, more, runner.and(notifier.next_wake())].into_iter().flatten().min())
     }
 
     /// Sends what has gathered to the writer, if it is time.
-    fn commit(&mut self, reading: ClockReading) {
-        let now = self.now.steady;
+    fn commit(&mut self) {
+        let (now, reading) = (self.now.steady, self.clock.last());
         let is_due = self.outbox.due().is_some_and(|due| due <= now || self.stopping || self.outbox.is_congested());
-        let clock_was_set = self.stored_clock.is_none_or(|stored| stored.skew() != self.now.skew());
+        let setting = |reading: ClockReading| (reading.now.skew(), reading.downtime);
+        let clock_was_set = self.stored_clock.map(setting) != Some(setting(reading));
         if !(is_due || clock_was_set) {
             return;
         }
-        if clock_was_set || self.stored_clock.is_some_and(|stored| now - stored.steady > Span::SECOND) {
+        if clock_was_set || self.stored_clock.is_some_and(|stored| now - stored.now.steady > Span::SECOND) {
             self.outbox.store(Entry::Clock(reading), now);
-            self.stored_clock = Some(self.now);
+            self.stored_clock = Some(reading);
         }
         self.outbox.send();
     }

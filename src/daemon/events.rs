@@ -2,14 +2,13 @@
 
 use tokio::sync::watch;
 
-use super::outbox::Outbox;
+use super::{event_index::EventIndex, outbox::Outbox};
 use crate::{
-    model::{Notice, Now, Span, Time, Wall, printable},
+    model::{Caller, Notice, Now, Span, Time, printable},
     protocol::api::Event,
     store::{self, Entry, Logged, Store},
 };
 
-const MOST_KEPT: u64 = 100_000;
 /// How many are read or removed at a time.
 pub const CHUNK: usize = 1024;
 
@@ -17,24 +16,34 @@ pub struct Events {
     last: u64,
     /// The number of the last that is durable, which is as far as anyone may read.
     published: watch::Sender<u64>,
-    /// Up to this number they are gone.
-    removed: u64,
-    /// When the one after that happened, once it has been looked up.
-    oldest: Option<Wall>,
+    index: EventIndex,
 }
 
 impl Events {
-    pub fn resume(store: &Store) -> store::Result<Self> {
-        let last = store.last_event()?;
-        let removed = store.events(0, 1)?.first().map_or(last, |(first, _)| first - 1);
-        Ok(Self { last, published: watch::Sender::new(last), removed, oldest: None })
+    pub fn resume(store: &Store, now: Now) -> store::Result<Self> {
+        // For events that have only a wall time. The present reading of the clock may be the wrong one.
+        let earlier = store.clock()?.map_or(now, |reading| reading.now);
+        let (last, mut index, mut read) = (store.last_event()?, EventIndex::default(), Some(0));
+        while let Some(after) = read.take() {
+            for (number, Logged { notice, steady, .. }) in store.events(after, CHUNK)? {
+                index.add(notice.owner, number, steady.unwrap_or(earlier.steady_of(notice.at)));
+                read = Some(number);
+            }
+        }
+        Ok(Self { last, published: watch::Sender::new(last), index })
     }
 
     pub fn add(&mut self, notice: Box<Notice>, outbox: &mut Outbox, now: Time) {
         self.last += 1;
         let (number, published) = (self.last, self.published.clone());
-        outbox.store(Entry::Event(number, notice), now);
+        self.index.add(notice.owner.clone(), number, now);
+        outbox.store(Entry::Event(number, now, notice), now);
         outbox.then(move || _ = published.send_replace(number));
+    }
+
+    /// The number after which the caller has `count` events up to `last`.
+    pub fn start_of_latest(&self, caller: &Caller, last: u64, count: usize) -> u64 {
+        self.index.start_of_latest(caller, last, count)
     }
 
     pub fn published(&self) -> u64 {
@@ -46,34 +55,13 @@ impl Events {
     }
 
     /// Removes some of those up to `notified` that are too old or too many, and says when to call again.
-    pub fn trim(
-        &mut self,
-        notified: u64,
-        keep: Span,
-        store: &Store,
-        outbox: &mut Outbox,
-        now: Now,
-    ) -> store::Result<Option<Time>> {
-        if notified <= self.removed {
-            return Ok(None);
+    pub fn trim(&mut self, notified: u64, keep: Span, outbox: &mut Outbox, now: Time) -> Option<Time> {
+        if self.index.next_due(notified, keep)? <= now {
+            for run in self.index.take_expired(notified, keep, now).chunk_by(|a, b| a + 1 == *b) {
+                outbox.store(Entry::RemoveEvents(run[0]..=run[run.len() - 1]), now);
+            }
         }
-        let oldest = match self.oldest {
-            Some(at) => at,
-            None => *self.oldest.insert(store.events(self.removed, 1)?.first().map_or(now.wall, |(_, e)| e.notice.at)),
-        };
-        // A little late, so that they go in batches.
-        let due = oldest + keep + keep.clamp(Span::SECOND, Span::MINUTE);
-        if due > now.wall && self.last - self.removed < MOST_KEPT + CHUNK as u64 {
-            return Ok(Some(now.steady_of(due)));
-        }
-        let is_doomed = |(number, logged): &&(u64, Logged)| {
-            *number <= notified && (self.last - number >= MOST_KEPT || logged.notice.at + keep <= now.wall)
-        };
-        let events = store.events(self.removed, CHUNK)?;
-        let last = events.iter().take_while(is_doomed).last().map_or(self.removed + 1, |(number, _)| *number);
-        outbox.store(Entry::RemoveEvents(self.removed + 1..=last), now.steady);
-        (self.removed, self.oldest) = (last, None);
-        Ok(Some(now.steady))
+        self.index.next_due(notified, keep).map(|due| due.max(now))
     }
 }
 

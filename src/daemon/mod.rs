@@ -8,6 +8,7 @@ mod clock;
 mod cluster;
 mod committer;
 mod core;
+mod event_index;
 mod events;
 mod http;
 mod launch;

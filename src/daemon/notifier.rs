@@ -188,7 +188,7 @@ mod tests {
         let task = Some(Id(number));
         let notice =
             Notice { at: Wall(0), owner: owner.into(), topic: Topic::Failed, task, job: None, schedule: None, detail };
-        notifier.add(number, Logged { notice, label: None, notify: Some(command.into()) }, None, now);
+        notifier.add(number, Logged { notice, label: None, notify: Some(command.into()), steady: None }, None, now);
     }
 
     /// Runs until `end`, and gives the second at which each command ran with the number of its events.

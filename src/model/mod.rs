@@ -6,6 +6,7 @@ mod cluster;
 mod cron;
 pub mod crontab;
 pub mod document;
+mod downtime;
 mod env;
 mod footprint;
 mod hours;
@@ -32,7 +33,7 @@ mod topology;
 mod units;
 
 pub use self::{
-    attempt::*, change::*, cluster::*, cron::*, env::*, footprint::*, hours::*, id::*, notice::*, order::*, panics::*,
-    parsed_size::*, plan::*, progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*, spec::*,
-    submission::*, task::*, text::*, time::*, topology::*, units::*,
+    attempt::*, change::*, cluster::*, cron::*, downtime::*, env::*, footprint::*, hours::*, id::*, notice::*,
+    order::*, panics::*, parsed_size::*, plan::*, progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*,
+    spec::*, submission::*, task::*, text::*, time::*, topology::*, units::*,
 };

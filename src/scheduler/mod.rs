@@ -39,7 +39,7 @@ pub use self::{
 };
 use crate::model::{
     AttemptId, Caller, Capacity, Change, Code, Drained, End, Id, Load, Node, Now, Owner, Record, Refusal, Schedule,
-    Selection, Settings, Size, Submission, Time, Verb, Wall,
+    Selection, Settings, Size, Span, Submission, Time, Verb, Wall,
 };
 
 /// How many tasks one step of any bulk work touches.
@@ -73,6 +73,8 @@ pub struct Scheduler {
     orders: Orders,
     recurrence: Recurrence,
     drained: Drained,
+    /// By how much finished tasks may seem older than they are.
+    doubt: Span,
     storage: Storage,
 }
 
@@ -86,6 +88,7 @@ impl Scheduler {
             orders: Orders::default(),
             recurrence: Recurrence::default(),
             drained: Drained::default(),
+            doubt: Span::ZERO,
             storage: Storage { spare: Size::MAX, is_exhausted: false },
         }
     }
@@ -121,6 +124,11 @@ impl Scheduler {
     pub fn configure(&mut self, settings: Arc<Settings>) {
         self.life.policy.configure(settings.clone());
         self.settings = settings;
+    }
+
+    /// Keeps finished tasks and their keys this much longer, because steady time may have jumped by that at a reboot.
+    pub fn keep_longer(&mut self, doubt: Span) {
+        self.doubt = doubt;
     }
 
     /// Answered by `Action::Submitted`: in this turn, unless the job is large.
@@ -274,7 +282,7 @@ impl Scheduler {
         }
         orders.step(life, attempts, now);
         intake.keys.expire(life, now);
-        retention::step(settings.keep, life, now);
+        retention::step(settings.keep + self.doubt, life, now);
     }
 
     /// Fires schedules, moves tasks whose time or dependencies have come, ages the queues and admits.
@@ -313,7 +321,10 @@ impl Scheduler {
     }
 
     fn housekeeping(&self) -> Option<Time> {
-        retention::next_due(self.settings.keep, &self.life.tasks).into_iter().chain(self.intake.keys.next_due()).min()
+        retention::next_due(self.settings.keep + self.doubt, &self.life.tasks)
+            .into_iter()
+            .chain(self.intake.keys.next_due())
+            .min()
     }
 
     pub fn take_output(&mut self) -> Output {

@@ -12,12 +12,12 @@ use super::{
     values::{self, Value},
     view::{View, Writes},
 };
-use crate::model::{Blob, Change, Digest, Id, Notice, Raw, Task};
+use crate::model::{Blob, Change, Digest, Id, Notice, Raw, Task, Time};
 
 #[derive(Clone, Debug)]
 pub enum Entry {
     Change(Change),
-    Event(u64, Box<Notice>),
+    Event(u64, Time, Box<Notice>),
     RemoveEvents(RangeInclusive<u64>),
     /// Notify commands are done with every event up to this one.
     Notified(u64),
@@ -48,9 +48,9 @@ impl<'a> Resolver<'a> {
     pub fn add(&mut self, entry: Entry) -> Result<()> {
         match entry {
             Entry::Change(change) => self.change(change)?,
-            Entry::Event(number, notice) => {
+            Entry::Event(number, steady, notice) => {
                 let task = notice.task.map(|id| self.body(id)).transpose()?.flatten();
-                self.put(keys::numbered(keys::EVENT, number), &Logged::new(*notice, task));
+                self.put(keys::numbered(keys::EVENT, number), &Logged::new(*notice, steady, task));
             }
             Entry::RemoveEvents(numbers) => {
                 self.delete_range(

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use crate::model::{Blob, Body, Command, Digest, Env, Leftovers, Notice, Now, Outline, Raw, Span};
+use crate::model::{Blob, Body, Command, Digest, Downtime, Env, Leftovers, Notice, Now, Outline, Raw, Span, Time};
 
 /// A task's record. Recovery skips the second half.
 pub type TaskRecord = (Outline, BodyRecord<'static>);
@@ -71,10 +71,13 @@ pub struct Logged {
     /// The start of the task's name or command.
     pub label: Option<String>,
     pub notify: Option<String>,
+    /// When it happened in steady time, by which it ages. duly 0.1 did not record that.
+    #[serde(default)]
+    pub steady: Option<Time>,
 }
 
 impl Logged {
-    pub fn new(notice: Notice, task: Option<BodyRecord>) -> Self {
+    pub fn new(notice: Notice, steady: Time, task: Option<BodyRecord>) -> Self {
         const LONGEST_LABEL: usize = 60;
         let label = task.as_ref().map(|task| {
             let label = task.name.as_ref().clone().unwrap_or_else(|| task.command.to_string());
@@ -83,7 +86,7 @@ impl Logged {
                 None => label,
             }
         });
-        Self { notice, label, notify: task.and_then(|task| task.notify.into_owned()) }
+        Self { notice, label, notify: task.and_then(|task| task.notify.into_owned()), steady: Some(steady) }
     }
 }
 
@@ -93,4 +96,6 @@ pub struct ClockReading {
     pub now: Now,
     pub boot: Digest,
     pub since_boot: Span,
+    #[serde(default)]
+    pub downtime: Downtime,
 }

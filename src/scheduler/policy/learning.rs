@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Change, Cpus, Digest, End, Kind, Lesson, Outcome, Size, Span, Terms, Time};
 
-/// Past this many, the quarter that was used longest ago is forgotten.
+/// Past this many, a quarter is forgotten.
 const MOST: usize = 20_000;
 /// A shorter run says little about CPUs, and a smaller change in run time is not worth a write.
 const MOMENT: Span = Span(100_000);
@@ -102,15 +102,20 @@ impl Lessons {
         }
     }
 
-    /// Lessons too trivial to have been stored go first, so that a flood of tiny tasks displaces nothing of worth.
+    /// Each lesson is ranked among its owner's, and the lowest ranks go, so the owners who have most lose theirs. Those
+    /// too trivial to have been stored rank last, so that a flood of tiny tasks displaces nothing of worth.
     fn forget(&mut self) {
-        let worth = |(digest, entry): (&Digest, &Entry)| (entry.stored.is_some(), entry.lesson.updated, *digest);
+        let owner = |digest: &Digest| u128::from_le_bytes(digest.0) >> 64;
+        let worth =
+            |(digest, entry): (&Digest, &Entry)| (owner(digest), entry.stored.is_some(), entry.lesson.updated, *digest);
         let mut all: Vec<_> = self.entries.iter().map(worth).collect();
-        let (least, ..) = all.select_nth_unstable(MOST / 4);
-        least.sort_unstable();
-        for (stored, _, digest) in least {
-            self.entries.remove(digest);
-            self.changes.extend(stored.then_some(Change::RemoveLesson(*digest)));
+        all.sort_unstable();
+        let ranked = all.chunk_by(|a, b| a.0 == b.0).flat_map(|owned| owned.iter().rev().enumerate());
+        let mut ranked: Vec<_> = ranked.map(|(rank, &(_, stored, _, digest))| (rank, digest, stored)).collect();
+        ranked.sort_unstable();
+        for (_, digest, stored) in ranked.into_iter().rev().take(MOST / 4) {
+            self.entries.remove(&digest);
+            self.changes.extend(stored.then_some(Change::RemoveLesson(digest)));
         }
     }
 
@@ -120,5 +125,24 @@ impl Lessons {
 
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Wall;
+
+    #[test]
+    fn one_owners_many_commands_displace_only_their_own_oldest() {
+        let mut lessons = Lessons::default();
+        let end = End { ran: Span::MINUTE, ..End::bare(Wall(0), Outcome::Success) };
+        let runs = [(7, 2)].into_iter().chain((2..2 * MOST as u64).map(|command| (8, command)));
+        for ((owner, command), time) in runs.zip(0..) {
+            lessons.learn(owner, Kind { name: 0, command }, &end, Time(time));
+        }
+        let is_known = |owner, command| lessons.entries.contains_key(&key(owner, command));
+        assert_eq!([is_known(7, 2), is_known(8, 2), is_known(8, 2 * MOST as u64 - 1)], [true, false, true]);
+        assert!(lessons.entries.len() <= MOST);
     }
 }
