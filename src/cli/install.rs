@@ -29,9 +29,10 @@ macro_rules! units {
     };
 }
 
-/// What the units say where they mean the program, and a user's state.
+/// What the units say where they mean the program, a user's state, and the folder of a user's configurations.
 const PACKAGED: &str = "/usr/bin/duly";
 const USER_STATE: &str = "%h/.local/state/duly";
+const USER_CONFIG_HOME: &str = "%E";
 
 /// Where a program goes that the daemon's user could not run where it is.
 const LOCAL: &str = "/usr/local/bin/duly";
@@ -103,7 +104,8 @@ fn remove_from_system() -> Result<()> {
 
 fn install_for_user() -> Result<()> {
     let (manager, state) = (Manager::user()?, paths::user_state()?);
-    manager.add(&[(PACKAGED, &env::current_exe()?), (USER_STATE, &state)])?;
+    let config_home = paths::xdg("XDG_CONFIG_HOME", ".config")?;
+    manager.add(&[(USER_CONFIG_HOME, &config_home), (PACKAGED, &env::current_exe()?), (USER_STATE, &state)])?;
     // One that was started on demand hands over its queue and its running tasks.
     let client = Client { address: Address::Own(state) };
     if manager.systemctl(&["is-active", "duly.socket"]).is_err() && client.address.connect().is_ok() {
@@ -111,7 +113,7 @@ fn install_for_user() -> Result<()> {
     }
     manager.start()?;
     match run("loginctl", &["enable-linger", "--no-ask-password"]) {
-        Ok(()) => note!("Your daemon is running, and will after a logout or a reboot."),
+        Ok(_) => note!("Your daemon is running, and will after a logout or a reboot."),
         Err(_) => note!("Your daemon is running, but only while you are logged in. {ENABLE_LINGER}"),
     }
     if Path::new(paths::SYSTEM_SOCKET).exists() {
@@ -131,12 +133,13 @@ impl Manager {
     }
 
     fn user() -> Result<Self> {
-        let folder = paths::xdg("XDG_CONFIG_HOME", ".config")?.join("systemd/user");
-        let manager =
-            Self { kind: "user", folder, units: units!("user": "duly.socket", "duly.service"), main: "duly.service" };
-        let reached = manager.systemctl(&["show", "--property=Version"]);
-        reached.context("cannot reach your own systemd; log in directly, not through su or sudo")?;
-        Ok(manager)
+        let searched = run("systemctl", &["--user", "show", "--property=UnitPath", "--value"])
+            .context("cannot reach your own systemd; log in directly, not through su or sudo")?;
+        // systemd need not have this shell's XDG_CONFIG_HOME. The first folder that it searches is beside its own.
+        let (config_home, _) = (searched.trim_start_matches('"').split_once("/systemd/user.control"))
+            .with_context(|| format!("cannot tell where your systemd looks for units; it says {searched:?}"))?;
+        let folder = Path::new(config_home).join("systemd/user");
+        Ok(Self { kind: "user", folder, units: units!("user": "duly.socket", "duly.service"), main: "duly.service" })
     }
 
     fn add(&self, paths: &[(&str, &Path)]) -> Result<()> {
@@ -168,7 +171,7 @@ impl Manager {
     }
 
     fn systemctl(&self, arguments: &[&str]) -> Result<()> {
-        run("systemctl", &[&[format!("--{}", self.kind).as_str()], arguments].concat())
+        run("systemctl", &[&[format!("--{}", self.kind).as_str()], arguments].concat()).map(drop)
     }
 }
 
@@ -201,11 +204,12 @@ fn delete(path: impl AsRef<Path>) -> Result<()> {
     }
 }
 
-fn run(program: &str, arguments: &[&str]) -> Result<()> {
+/// Returns what the program printed.
+fn run(program: &str, arguments: &[&str]) -> Result<String> {
     let output = Command::new(program).args(arguments).output().with_context(|| format!("cannot run {program}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{program} {}` failed: {}", arguments.join(" "), complaint.trim());
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
 #[cfg(test)]

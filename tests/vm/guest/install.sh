@@ -1,6 +1,6 @@
-#!/bin/bash
+# shellcheck shell=bash
 # `duly install` for a user whose shell has XDG folders that their systemd knows nothing of.
-source /mnt/lib.sh
+source lib.sh
 useradd --create-home dave
 loginctl enable-linger dave && eventually systemctl is-active "user@$(id -u dave)"
 as dave mkdir -p "my config/duly"
