@@ -1,17 +1,21 @@
 //! `duly ls`.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
 
 use super::{
     client::{Answer, Client, Request},
     describe,
     filter::Filter,
-    output::{self, Format, note},
+    output::{Format, note},
     overview::{Room, overview},
     status,
 };
 use crate::{
-    model::Wall,
+    model::{Counts, Wall},
     protocol::api::{ListQuery, Status, TaskPage},
 };
 
@@ -21,7 +25,9 @@ Examples:
   duly ls --state failed,blocked
   duly ls --job 12 --all";
 
-pub const PAGE: usize = 1000;
+const PAGE: usize = 1000;
+/// How many tasks are listed where no terminal says how many fit.
+pub const USUAL_ROWS: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -40,14 +46,21 @@ pub struct Options {
 pub fn main(Options { all, limit, format, filter }: Options, client: &Client) -> Result<()> {
     let unfiltered = filter == Filter::default();
     let query = ListQuery { limit: limit.map(Into::into), ..filter.query() };
-    if all {
-        return each_page(client, query, |answer, page| match format.json {
-            true => Ok(output::json(answer)?),
-            false => Ok(describe::table(&page.tasks, Wall::now()).print()?),
-        });
-    }
     if format.json {
-        return Ok(output::json(&client.call(&request(&query))?)?);
+        return print_json(client, ListQuery { limit: query.limit.or((!all).then_some(USUAL_ROWS)), ..query });
+    }
+    if all {
+        let mut printed = false;
+        return each_page(client, query, |_, page| {
+            let table = describe::table(&page.tasks, Wall::now());
+            if !printed && page.next.is_none() {
+                table.print()?
+            } else {
+                table.print_part(!printed)?
+            }
+            printed |= !page.tasks.is_empty();
+            Ok(())
+        });
     }
     let status: Status = client.fetch(&Request::get("/v1/status"))?;
     let warnings = if unfiltered { status::warnings(&status) } else { Vec::new() };
@@ -75,22 +88,46 @@ pub fn main(Options { all, limit, format, filter }: Options, client: &Client) ->
     Ok(())
 }
 
+/// One document in the form of a page, however many pages it takes.
+fn print_json(client: &Client, query: ListQuery) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Tasks {
+        tasks: Vec<Box<RawValue>>,
+    }
+    let (mut out, mut printed) = (io::BufWriter::new(io::stdout()), false);
+    let (mut next, mut counts) = (None, Counts::default());
+    let start = r#"{"tasks":["#;
+    each_page(client, query, |answer, page| {
+        for task in answer.parse::<Tasks>()?.tasks {
+            write!(out, "{}{task}", if std::mem::replace(&mut printed, true) { "," } else { start })?;
+        }
+        (next, counts) = (page.next.clone(), page.counts);
+        Ok(())
+    })?;
+    writeln!(out, r#"{}],"next":{},"counts":{}}}"#, if printed { "" } else { start }, json!(next), json!(counts))?;
+    Ok(out.flush()?)
+}
+
 pub fn request(query: &ListQuery) -> Request {
     Request::get("/v1/tasks").query(query)
 }
 
-/// Visits all the tasks that match, a page at a time.
+/// Visits the tasks that match, a page at a time: all of them, or as many as the query's `limit`.
 pub fn each_page(
     client: &Client,
     mut query: ListQuery,
     mut visit: impl FnMut(&Answer, &TaskPage) -> Result<()>,
 ) -> Result<()> {
-    query.limit = Some(PAGE);
-    loop {
+    let mut wanted = query.limit.unwrap_or(usize::MAX);
+    // A search, or large tasks, can make a page short.
+    while wanted > 0 {
+        query.limit = Some(wanted.min(PAGE));
         let answer = client.call(&request(&query))?;
         let page: TaskPage = answer.parse()?;
         visit(&answer, &page)?;
-        let Some(next) = page.next else { return Ok(()) };
+        wanted = wanted.saturating_sub(page.tasks.len());
+        let Some(next) = page.next else { break };
         query.cursor = Some(next);
     }
+    Ok(())
 }

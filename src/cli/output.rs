@@ -93,9 +93,23 @@ impl Table {
     pub fn print(&self) -> io::Result<()> {
         let columns = self.rows.first().map_or(0, Vec::len);
         let used: Vec<_> = (0..columns).filter(|column| self.rows.iter().any(|row| !row[*column].is_empty())).collect();
+        self.print_columns(&used, true)
+    }
+
+    /// For a table that is printed in parts, each of which has every column.
+    pub fn print_part(&self, with_header: bool) -> io::Result<()> {
+        self.print_columns(&Vec::from_iter(0..self.rows.first().map_or(0, Vec::len)), with_header)
+    }
+
+    fn print_columns(&self, used: &[usize], with_header: bool) -> io::Result<()> {
         let header: Vec<_> = self.header.iter().map(|title| console::style(title).dim().to_string()).collect();
         let mut aligned = TabWriter::new(Vec::new()).ansi(true).minwidth(0);
-        for row in [&header].into_iter().chain(&self.rows).filter(|row| !row.is_empty() && columns > 0) {
+        for row in with_header
+            .then_some(&header)
+            .into_iter()
+            .chain(&self.rows)
+            .filter(|row| !row.is_empty() && !used.is_empty())
+        {
             writeln!(aligned, "{}", joined(used.iter().map(|column| &row[*column]), "\t"))?;
         }
         let aligned = aligned.into_inner().map_err(io::Error::other)?;

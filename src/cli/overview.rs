@@ -1,15 +1,17 @@
 //! Choosing the tasks to show when there are more than fit. It costs the same however many there are.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::{
     client::Client,
-    ls::request,
+    ls::{USUAL_ROWS, each_page},
     output::{self, joined},
 };
 use crate::{
     model::{Counts, Owner, State},
-    protocol::api::{ListQuery, TaskPage, TaskView},
+    protocol::api::{ListQuery, TaskView},
 };
 
 #[derive(Clone, Copy)]
@@ -26,10 +28,17 @@ impl Room {
 
     /// What is left of the terminal beside `taken` lines, a header, a footer and the next prompt.
     pub fn for_a_glance(taken: usize) -> Self {
-        const WITHOUT_TERMINAL: usize = 100;
         let on_terminal = |(_, rows): (_, usize)| Self { rows: rows.saturating_sub(taken + 4).max(8), sample: 8 };
-        output::screen().map_or(Self::exactly(WITHOUT_TERMINAL), on_terminal)
+        output::screen().map_or(Self::exactly(USUAL_ROWS), on_terminal)
     }
+}
+
+struct Group {
+    place: usize,
+    query: ListQuery,
+    tasks: Vec<TaskView>,
+    is_whole: bool,
+    found: Counts,
 }
 
 /// Of the tasks that match: what needs attention, what runs, what is to come and, in the room that is left, what
@@ -41,15 +50,15 @@ pub fn overview(
     concerned: Option<&Owner>,
 ) -> Result<(Vec<TaskView>, Counts)> {
     use State::*;
-    let mut counts = Counts::default();
     let mut groups = Vec::new();
-    for (states, reverse, owner) in [
-        (&[Failed][..], true, concerned),
-        (&[Blocked, Held], false, concerned),
-        (&[Running, Paused], false, None),
-        (&[Queued], false, None),
-        (&[Waiting], false, None),
-        (&[Succeeded, Cancelled], true, None),
+    // Groups are fetched in the order in which tasks pass through them, so that none slips by. `place` is in the list.
+    for (place, states, reverse, owner) in [
+        (4, &[Waiting][..], false, None),
+        (1, &[Blocked, Held], false, concerned),
+        (3, &[Queued], false, None),
+        (2, &[Running, Paused], false, None),
+        (0, &[Failed], true, concerned),
+        (5, &[Succeeded, Cancelled], true, None),
     ] {
         let wanted =
             states.iter().filter(|state| query.state.as_ref().is_none_or(|names| names.contains(state.name())));
@@ -57,13 +66,23 @@ pub fn overview(
         let query = ListQuery { state, owner, reverse, ..query.clone() };
         // One more than fits tells whether the group is whole.
         let (tasks, found) = fetch(client, query.clone(), room.rows + 1)?;
-        states.iter().for_each(|state| counts.0[*state as usize] = found[*state]);
-        groups.push((query, tasks));
+        groups.push(Group { place, query, is_whole: tasks.len() <= room.rows, tasks, found });
     }
 
-    let sizes: Vec<_> = groups.iter().map(|(_, tasks)| tasks.len()).collect();
+    // A task that moved on between two requests is listed, and counted, as it was seen last.
+    let (mut seen, mut counts) = (HashSet::new(), Counts::default());
+    for Group { tasks, found, is_whole, .. } in groups.iter_mut().rev() {
+        tasks.retain(|task| seen.insert(task.id));
+        match is_whole {
+            true => tasks.iter().for_each(|task| counts.0[task.state as usize] += 1),
+            false => State::ALL.into_iter().for_each(|state| counts.0[state as usize] += found[state]),
+        }
+    }
+    groups.sort_by_key(|group| group.place);
+
+    let sizes: Vec<_> = groups.iter().map(|group| group.tasks.len()).collect();
     let mut shown = Vec::new();
-    for ((query, mut tasks), share) in groups.into_iter().zip(shares(&sizes, room)) {
+    for (Group { query, mut tasks, .. }, share) in groups.into_iter().zip(shares(&sizes, room)) {
         // The end of a long queue is where the task that was just added is.
         let from_end = if tasks.len() > share && !query.reverse { share / 2 } else { 0 };
         tasks.truncate(share - from_end);
@@ -71,6 +90,8 @@ pub fn overview(
         let last = tasks.last().map(|task| task.id);
         shown.extend(tasks.into_iter().chain(newest.into_iter().rev().filter(|task| Some(task.id) > last)));
     }
+    seen.clear();
+    shown.retain(|task| seen.insert(task.id));
     Ok((shown, counts))
 }
 
@@ -86,17 +107,14 @@ fn shares(sizes: &[usize], room: Room) -> Vec<usize> {
 }
 
 /// The first `wanted` that match, and the counts of them all.
-fn fetch(client: &Client, mut query: ListQuery, wanted: usize) -> Result<(Vec<TaskView>, Counts)> {
+fn fetch(client: &Client, query: ListQuery, wanted: usize) -> Result<(Vec<TaskView>, Counts)> {
     let (mut tasks, mut counts) = (Vec::new(), Counts::default());
-    // A search gives short pages.
-    while tasks.len() < wanted && query.state.as_deref() != Some("") {
-        query.limit = Some((wanted - tasks.len()).min(super::ls::PAGE));
-        let page: TaskPage = client.fetch(&request(&query))?;
-        tasks.extend(page.tasks);
-        (counts, query.cursor) = (page.counts, page.next);
-        if query.cursor.is_none() {
-            break;
-        }
+    if query.state.as_deref() != Some("") {
+        each_page(client, ListQuery { limit: Some(wanted), ..query }, |_, page| {
+            tasks.extend_from_slice(&page.tasks);
+            counts = page.counts;
+            Ok(())
+        })?;
     }
     Ok((tasks, counts))
 }
