@@ -101,3 +101,13 @@ fn promtool_accepts_the_metrics_and_all_are_there_from_the_start() {
     mixed_load(&daemon);
     assert_eq!(checked_series(), at_first);
 }
+
+#[test]
+fn the_dashboard_offers_every_node_and_follows_the_leader() {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let instance = &dashboard["templating"]["list"][2];
+    // Only a leader has duly's series about tasks, and every node has `up`.
+    assert_eq!(instance["query"], r#"label_values(up{job="$job"}, instance)"#);
+    assert_eq!(json!([instance["current"]["value"], instance["allValue"]]), json!(["$__all", ".*"]));
+    assert!(!DASHBOARD.contains(r#"instance=\"$instance"#), "`All` needs a match by pattern");
+}
