@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cluster, Cpus, Hours, Offer, Owner, Size, Span, Usage, document};
+use super::{Capacity, Cluster, Cpus, Hours, Offer, Owner, Size, Span, Usage, catch_panic, document};
+
+/// What follows `DULY_` in the variables that duly sets or reads itself.
+const OWN_VARIABLES: [&str; 8] = ["TASK_ID", "ATTEMPT", "CPUS", "KEY", "SOCKET", "TREE", "LOG", "LOG_FILE"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -122,7 +125,8 @@ impl Default for Notify {
 impl Settings {
     /// `file` is its name, for messages.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, String> {
-        let settings: Self = document::toml(file, document::text(file, bytes)?)?;
+        let settings: Self = catch_panic(|| document::toml(file, document::text(file, bytes)?))
+            .map_err(|fault| format!("{file}: {fault}"))??;
         settings.check().map_err(|fault| format!("{file}: {fault}"))?;
         Ok(settings)
     }
@@ -131,9 +135,16 @@ impl Settings {
         if self.cpus == Some(Cpus::ZERO) || self.memory == Some(Size::ZERO) || self.max_running == 0 {
             return Err("`cpus`, `memory` and `max_running` must be above zero; `duly drain` stops admission".into());
         }
+        if self.max_tasks == 0 || self.keep == Span::ZERO {
+            return Err("`max_tasks` and `keep` must be above zero: zero does not mean that there is no limit".into());
+        }
+        if self.cluster.as_ref().is_some_and(|cluster| cluster.quota == Some(Size::ZERO)) {
+            return Err("`cluster.quota` must be above zero; leave it out to use etcd's".into());
+        }
         if !(self.peak.utilization > 0.0 && self.peak.utilization <= 1.0) {
             return Err("`peak.utilization` is a fraction above 0 and up to 1, such as 0.8".into());
         }
+        let mut variables = BTreeSet::from(OWN_VARIABLES.map(String::from));
         for (name, resource) in &self.resources {
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
                 return Err(format!("the resource {name:?} needs a name of letters, digits, _ and -"));
@@ -141,11 +152,24 @@ impl Settings {
             if resource.items.iter().collect::<BTreeSet<_>>().len() < resource.items.len() {
                 return Err(format!("the resource {name:?} lists an item twice"));
             }
+            if resource.items.iter().any(|item| item.is_empty() || item.contains([',', '\0'])) {
+                return Err(format!(
+                    "the resource {name:?} has an empty item, or one with a comma; write [\"0\", \"1\"]"
+                ));
+            }
+            let variable = name.to_ascii_uppercase().replace('-', "_");
+            if !resource.items.is_empty() && !variables.insert(variable.clone()) {
+                return Err(format!("the resource {name:?} needs another name, since DULY_{variable} is taken"));
+            }
         }
         let mut tiered = BTreeSet::new();
         for (name, tier) in &self.tiers {
-            if !(tier.share > 0.0 && tier.share.is_finite()) {
-                return Err(format!("the share of tier {name:?} must be a number above zero"));
+            if !(1e-6..=1e9).contains(&tier.share) {
+                return Err(format!("the share of tier {name:?} must be a number from 0.000001 to 1000000000"));
+            }
+            if tier.max_cpus == Some(Cpus::ZERO) {
+                let advice = "leave it out for no limit, or set `max_tasks = 0` to refuse its users' tasks";
+                return Err(format!("`max_cpus` of tier {name:?} must be above zero; {advice}"));
             }
             if let Some(user) = tier.users.iter().find(|user| !tiered.insert(*user)) {
                 return Err(format!("the user {:?} is listed twice in the tiers", user.as_str()));
