@@ -3,7 +3,9 @@
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{Span, Wall};
+use super::{Span, Wall, catch_panic};
+
+const LONGEST_TEXT: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Cron {
@@ -24,6 +26,9 @@ enum Times {
 impl Cron {
     /// Without a `zone`, the machine's.
     pub fn parse(text: &str, zone: Option<&str>) -> Result<Self, String> {
+        if text.len().max(zone.map_or(0, str::len)) > LONGEST_TEXT {
+            return Err(format!("the schedule or its time zone is over the limit of {LONGEST_TEXT} bytes"));
+        }
         let unknown = |name| format!("{name:?} is not a time zone on this machine; names look like Europe/Berlin");
         let zone = match zone {
             Some(name) => TimeZone::get(name).map_err(|_| unknown(name))?,
@@ -54,7 +59,8 @@ impl Cron {
             Times::Every(span) => Some(time + *span),
             Times::Fields { pattern, .. } => {
                 let second = Timestamp::from_second(time.0.div_euclid(Span::SECOND.0 as i64)).ok()?;
-                let next = pattern.find_next_occurrence(&second.to_zoned_datetime(self.zone.clone()), false).ok()?;
+                let search = || pattern.find_next_occurrence(&second.to_zoned_datetime(self.zone.clone()), false);
+                let next = catch_panic(search).ok()?.ok()?;
                 Some(Wall(next.timestamp().as_microsecond()))
             }
         }
@@ -98,15 +104,17 @@ impl Times {
             return Err("needs five fields (minute hour day month weekday), or a word such as @daily or @every".into());
         };
         let starred = |field: &str| field.starts_with('*');
+        let fixed = !starred(minute) && !starred(hour);
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            // `NoWildcard` alone would take a step, as in `2-10/4`, for a wildcard.
+            .fixed_time_rule(if fixed { FixedTimeRule::All } else { FixedTimeRule::NoWildcard })
             // In cron either day field may match, unless one of them starts with a star.
             .dom_and_dow(starred(day) || starred(weekday))
             .build();
         let pattern = parser.parse(&abbreviated(&fields.join(" "))).map_err(|_| fault(&parser, &fields))?;
-        Ok(Self::Fields { pattern: pattern.into(), fixed: !starred(minute) && !starred(hour) })
+        Ok(Self::Fields { pattern: pattern.into(), fixed })
     }
 }
 

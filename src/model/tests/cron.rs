@@ -140,3 +140,16 @@ fn a_bad_schedule_is_refused_with_its_fault() {
         the schedule "@every 5" has no valid interval: the duration 5 needs a unit: 5s, 5m or 5h
         "Mars/Olympus" is not a time zone on this machine; names look like Europe/Berlin"#]].assert_eq(&faults.join("\n"));
 }
+
+#[test]
+fn a_range_with_a_step_keeps_its_times_of_day_when_the_clocks_change() {
+    let times = |text, from: &str| {
+        let cron = Cron::parse(text, Some("Europe/Berlin")).unwrap();
+        Vec::from_iter(std::iter::successors(cron.local_time(from), |time| cron.next_after(*time)).take(8))
+    };
+    for from in ["2027-03-28", "2027-10-31"] {
+        assert_eq!(times("23 2-10/4 * * *", from), times("23 2,6,10 * * *", from));
+        assert_eq!(times("0-59/30 2 * * *", from), times("0,30 2 * * *", from));
+        assert_eq!(times("*/30 15 2 * * *", from), times("0,30 15 2 * * *", from));
+    }
+}
