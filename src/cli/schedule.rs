@@ -206,9 +206,12 @@ fn list(Schedules { schedules }: Schedules) -> Result<()> {
 
 impl Whose {
     fn request(&self, method: Method, name: &str, action: &str) -> Request {
-        let path = format!("/v1/schedules/{}{action}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        Request::new(method, path).query(&ScheduleQuery { owner: self.owner.as_deref().map(Into::into) })
+        Request::new(method, path(name, action)).query(&ScheduleQuery { owner: self.owner.as_deref().map(Into::into) })
     }
+}
+
+pub fn path(name: &str, action: &str) -> String {
+    format!("/v1/schedules/{}{action}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 fn alter(Names { names, whose }: Names, client: &Client, method: Method, action: &str, done: &str) -> Result<()> {

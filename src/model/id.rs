@@ -120,3 +120,9 @@ impl Digest {
         u128::from_le_bytes(self.0) as u64
     }
 }
+
+impl Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}

@@ -334,6 +334,9 @@ pub struct ScheduleView {
     /// The command of its first task, and how many tasks it has.
     pub command: Option<Command>,
     pub tasks: usize,
+    /// A hash of its job as it was submitted. It changes when the schedule is replaced by another.
+    #[serde(default)]
+    pub digest: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -11,7 +11,7 @@ use super::{
     App,
     call::{Answer, Call, JSON},
 };
-use crate::protocol::api::Failure;
+use crate::{model::JobSpec, protocol::api::Failure};
 
 /// Schemas are made only when the description is asked for.
 type Describe = fn(&mut SchemaGenerator) -> Schema;
@@ -22,7 +22,7 @@ pub struct Route {
     method: Method,
     summary: String,
     query: Option<Describe>,
-    request: Option<(&'static str, Describe)>,
+    requests: Vec<(&'static str, Describe)>,
     response: Option<(&'static str, Describe)>,
     statuses: &'static [(&'static str, &'static str)],
 }
@@ -39,7 +39,7 @@ macro_rules! methods {
                 method: Method::$method,
                 summary: summary.into(),
                 query: None,
-                request: None,
+                requests: Vec::new(),
                 response: None,
                 statuses: &[("200", "Done")],
             }
@@ -57,8 +57,14 @@ impl Route {
         self.takes_as::<T>(JSON)
     }
 
-    pub fn takes_as<T: JsonSchema>(self, content_type: &'static str) -> Self {
-        Self { request: Some((content_type, SchemaGenerator::subschema_for::<T>)), ..self }
+    pub fn takes_as<T: JsonSchema>(mut self, content_type: &'static str) -> Self {
+        self.requests.push((content_type, SchemaGenerator::subschema_for::<T>));
+        self
+    }
+
+    /// As JSON, or as a job file.
+    pub fn takes_job(self) -> Self {
+        self.takes::<JobSpec>().takes_as::<String>("application/toml")
     }
 
     pub fn gives<T: JsonSchema>(self) -> Self {
@@ -77,6 +83,13 @@ impl Route {
         Self { statuses: &[("101", "The connection now carries frames")], ..self }
     }
 
+    /// Such as `post_tasks_by_id_cancel`. Generated clients name their functions by it, so it rests on nothing that may
+    /// be reworded.
+    fn operation_id(&self) -> String {
+        let path = self.path.trim_start_matches("/v1").replace('{', "by_").replace('}', "");
+        self.method.as_str().to_lowercase() + &path.replace(['/', '-', '.'], "_")
+    }
+
     fn operation(&self, schemas: &mut SchemaGenerator) -> Value {
         let in_path = [("id", "integer"), ("name", "string")].into_iter();
         let in_path = in_path.filter(|(name, _)| self.path.contains(&format!("{{{name}}}")));
@@ -91,14 +104,19 @@ impl Route {
             |(content_type, describe): (&str, Describe)| json!({ content_type: { "schema": describe(schemas) } });
         let refusal =
             json!({ "description": "Refused", "content": content((JSON, SchemaGenerator::subschema_for::<Failure>)) });
-        let mut operation =
-            json!({ "summary": self.summary, "parameters": parameters, "responses": { "default": refusal } });
+        let mut operation = json!({
+            "operationId": self.operation_id(),
+            "summary": self.summary,
+            "parameters": parameters,
+            "responses": { "default": refusal },
+        });
         for (status, description) in self.statuses {
             operation["responses"][status] =
                 json!({ "description": description, "content": self.response.map_or(json!({}), &mut content) });
         }
-        if let Some(request) = self.request {
-            operation["requestBody"] = json!({ "required": true, "content": content(request) });
+        for (content_type, describe) in &self.requests {
+            operation["requestBody"]["required"] = true.into();
+            operation["requestBody"]["content"][content_type] = json!({ "schema": describe(schemas) });
         }
         operation
     }

@@ -91,7 +91,7 @@ fn look_up(survey: &Survey, owner: &Owner, name: &str, caller: &Caller) -> Resul
 }
 
 fn view(survey: &Survey, (schedule, firings): (&Schedule, &Firings), caller: &Caller) -> ScheduleView {
-    let Schedule { name, overlap, catch_up, submission, spec, .. } = schedule;
+    let Schedule { name, overlap, catch_up, submission, spec, digest, .. } = schedule;
     ScheduleView {
         name: name.clone(),
         owner: submission.owner.clone(),
@@ -105,5 +105,6 @@ fn view(survey: &Survey, (schedule, firings): (&Schedule, &Firings), caller: &Ca
         runs: firings.runs.iter().rev().filter_map(|id| survey.job(*id)).map(|job| views::job(job, caller)).collect(),
         command: submission.tasks.first().map(|task| task.body.command.clone()),
         tasks: submission.tasks.len(),
+        digest: digest.to_string(),
     }
 }

@@ -98,8 +98,8 @@ proptest! {
     }
 
     #[test]
-    fn crontabs(text in near(&["A = 'b'\n@daily u x\\%y%z", "MAILTO=a\n# c\n0 1 * * * u [ -x /bin/x ] && x"]), system: bool) {
-        for entry in Crontab::parse(text.as_bytes(), system).entries {
+    fn crontabs(text in near(&["A = 'b'\n@daily u x\\%y%z", "MAILTO=a\n# c\n0 1 * * * u [ -x /bin/x ] && x", "RANDOM_DELAY=7\nMAILTO=${USER}$A\n-~ 1~7 * jan~ ~7 u -n x"]), system: bool) {
+        for entry in Crontab::parse(text.as_bytes(), system, &<_>::default()).entries {
             prop_assert!(Schedule::new("owner".into(), entry.job.into()).is_ok());
         }
     }
@@ -130,5 +130,29 @@ proptest! {
 fn a_date_at_the_end_of_the_calendar_is_refused() {
     for date in ["+262142-12-31 23:59", "-262143-01-01", "+10000-01-01"] {
         assert!(date.parse::<At>().is_err(), "{date}");
+    }
+}
+
+#[test]
+fn a_duration_whose_parts_overflow_is_refused() {
+    let fault = "18446744073709551615s 1000ms".parse::<Span>().unwrap_err();
+    assert!(fault.contains("limit of 100 years"), "{fault}");
+}
+
+#[test]
+fn a_setting_that_would_not_do_what_it_says_is_refused() {
+    for (text, saying) in [
+        ("tiers.t.max_cpus = 0", "max_tasks = 0"),
+        ("tiers.t.share = 1e-320", "share"),
+        ("tiers.t.share = 1e308", "share"),
+        ("max_tasks = 0", "above zero"),
+        ("keep = '0s'", "above zero"),
+        ("resources.gpu = ['0,1']", "comma"),
+        ("resources.gpu = ['']", "empty"),
+        ("resources.cpus = ['0']", "DULY_CPUS"),
+        ("resources = { a-b = ['0'], a_b = ['1'] }", "DULY_A_B"),
+    ] {
+        let fault = Settings::parse("file", text.as_bytes()).unwrap_err();
+        assert!(fault.contains(saying), "{text}: {fault}");
     }
 }

@@ -52,7 +52,7 @@ fn a_crontab_is_imported_once_and_runs_as_under_cron() {
           …4 exists echo-…Added 0 schedules.…
           2
           $ duly logs --stdout $(duly schedule run --wait $(duly schedule ls | tail -1 | cut -d' ' -f1))
-          hi / /usr/bin:/bin [] one two",
+          hi / …/usr/bin:… [] one two",
     );
     let report: Value =
         serde_json::from_str(&shell.run("duly schedule import old --json 2> /dev/null || true")).unwrap();

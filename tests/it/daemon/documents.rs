@@ -21,6 +21,19 @@ fn the_api_description_is_current_and_the_manual_names_every_path() {
 }
 
 #[test]
+fn every_call_has_an_id_of_its_own_and_job_files_are_described() {
+    let description: Value = Daemon::start("").get("/v1/openapi.json").ok();
+    let mut ids = std::collections::HashSet::new();
+    for call in description["paths"].as_object().unwrap().values().flat_map(|path| path.as_object().unwrap().values()) {
+        assert!(call["operationId"].as_str().is_some_and(|id| ids.insert(id)), "{call}");
+    }
+    for path in ["/v1/jobs", "/v1/plan", "/v1/schedules"] {
+        let content = &description["paths"][path]["post"]["requestBody"]["content"];
+        assert!(content["application/toml"].is_object() && content["application/json"].is_object(), "{path}");
+    }
+}
+
+#[test]
 fn the_schema_of_a_job_is_current() {
     expect_file!["../../../docs/job.schema.json"]
         .assert_eq(&format!("{:#}\n", schemars::schema_for!(JobSpec).as_value()));
