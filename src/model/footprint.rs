@@ -71,7 +71,7 @@ impl Footprint {
         let words = field!(command).flat_map(|command| command.words()).chain(field!(cwd)).map(|word| word.0.len());
         let texts = field!(name).chain(field!(key)).chain(field!(notify)).map(String::len);
         // Variables that are laid over the defaults' make a block of their own.
-        let merged = task.env.as_ref().and(defaults.env.as_ref()).map(|env| env.0.bytes().len());
+        let merged = task.env.as_ref().zip(defaults.env.as_ref()).map(|(a, b)| a.0.bytes().len() + b.0.bytes().len());
         let (mut memory, mut stored) = (0, 0);
         for length in words.chain(texts).chain(merged) {
             (memory, stored) = (memory + string_memory(length), stored + length + 3);

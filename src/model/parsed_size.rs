@@ -37,8 +37,7 @@ pub fn parsed_json_size(text: &[u8]) -> Size {
 pub fn parsed_toml_size(text: &[u8]) -> Size {
     const TABLE_MEMORY: usize = 1_200 + TASK_MEMORY;
     const MEMORY_PER_BYTE: usize = 80;
-    let headers = text.split(|byte| *byte == b'\n').filter(|line| line.trim_ascii_start().starts_with(b"["));
-    let tables = headers.count() + text.iter().filter(|byte| b"{.".contains(byte)).count();
+    let tables = text.windows(2).filter(|pair| b"[{.".contains(&pair[0]) && pair != b"[[").count();
     Size((tables * TABLE_MEMORY + text.len() * MEMORY_PER_BYTE) as u64)
 }
 

@@ -161,11 +161,40 @@ pub enum Leftovers {
 }
 
 /// A dependency as written: an id, or a name in the same job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "an id, or the name of a task in the job")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(untagged)]
 pub enum Reference {
     Id(Id),
     Name(String),
+}
+
+/// serde's own untagged enum would first copy whatever stands there, however large.
+impl<'de> Deserialize<'de> for Reference {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ReferenceVisitor)
+    }
+}
+
+struct ReferenceVisitor;
+
+impl Visitor<'_> for ReferenceVisitor {
+    type Value = Reference;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an id, or the name of a task in the job")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<Reference, E> {
+        Ok(Reference::Name(name.into()))
+    }
+
+    fn visit_u64<E>(self, id: u64) -> Result<Reference, E> {
+        Ok(Reference::Id(Id(id)))
+    }
+
+    fn visit_i64<E: serde::de::Error>(self, id: i64) -> Result<Reference, E> {
+        self.visit_u64(id.try_into().map_err(|_| E::invalid_value(serde::de::Unexpected::Signed(id), &Self))?)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]

@@ -11,7 +11,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Scalar, serde_as_text};
+use super::{Scalar, catch_panic, serde_as_text};
 
 /// An unsigned amount whose arithmetic saturates.
 macro_rules! amount {
@@ -144,7 +144,8 @@ impl FromStr for Span {
         if text.contains('M') {
             return Err(format!("{text:?} could mean minutes or months: write m for minutes, or d for days"));
         }
-        match humantime::parse_duration(text).map(Self::from) {
+        // humantime panics where the sum of the parts overflows.
+        match catch_panic(|| humantime::parse_duration(text).map(Self::from)).unwrap_or(Ok(Self::MAX)) {
             Ok(span) if span <= Self::LONGEST => Ok(span),
             Ok(_) => Err(format!("the duration {text:?} is over the limit of 100 years")),
             Err(_) => Err(format!("{text:?} is not a duration such as 90s, 1h30m or 250ms")),

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::{replay::Replay, staging::UNKNOWN_RUN_TIME};
 use crate::model::{
-    Capacity, Cpus, Draft, Node, Peak, Plan, PlannedTask, Refusal, Settings, Size, Span, Submission, Target, Terms,
-    Wall,
+    Capacity, Cpus, Draft, MAX_MEMORY, Node, Peak, Plan, PlannedTask, Refusal, Settings, Size, Span, Submission,
+    Target, Terms, Wall, check_memory,
 };
 
 /// `estimates` has one for each task. With `cpus`, the job has a machine of that size to itself; without, every task
 /// starts when its dependencies end.
 pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cpus>) -> Result<Plan, Refusal> {
     let drafts = &submission.tasks;
+    let names = names(submission, cpus.is_some())?;
     let runs: Vec<_> = estimates.iter().map(|estimate| estimate.unwrap_or(UNKNOWN_RUN_TIME)).collect();
     let (mut waves, mut ends) = (vec![0; drafts.len()], vec![Span::ZERO; drafts.len()]);
     for index in submission.order.iter().map(|index| *index as usize) {
@@ -23,7 +24,7 @@ pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cp
         ends = ends_on(cpus, submission, &runs)?;
     }
 
-    let planned = |(index, draft): (usize, &Draft)| {
+    let planned = |(index, (draft, name)): (usize, (&Draft, String))| {
         let after = |wanted| {
             let sibling = |(target, any): &(Target, bool)| match target {
                 Target::Sibling(parent) if *any == wanted => Some(*parent),
@@ -32,7 +33,7 @@ pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cp
             draft.after.iter().filter_map(sibling).collect()
         };
         PlannedTask {
-            name: draft.body.name.clone().unwrap_or_else(|| draft.body.command.to_string()),
+            name,
             after: after(false),
             after_any: after(true),
             wave: waves[index],
@@ -46,7 +47,7 @@ pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cp
         waves: vec![Vec::new(); waves.iter().max().map_or(0, |last| *last as usize + 1)],
         critical_path: Vec::new(),
         makespan_seconds: ends.iter().max().map_or(0.0, |end| end.as_seconds()),
-        tasks: drafts.iter().enumerate().map(planned).collect(),
+        tasks: drafts.iter().zip(names).enumerate().map(planned).collect(),
     };
     for task in &plan.tasks {
         plan.waves[task.wave as usize].push(task.name.clone());
@@ -56,6 +57,20 @@ pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cp
         plan.critical_path.push(plan.tasks[index].name.clone());
     }
     Ok(plan)
+}
+
+/// What the plan calls each task, unless the plan would take too much memory. A replay holds the job a second time.
+fn names(submission: &Submission, is_replayed: bool) -> Result<Vec<String>, Refusal> {
+    const TASK_MEMORY: usize = 300;
+    /// A name is in the plan up to three times, and then as often in the answer, where it may need escapes.
+    const NAME_COPIES: usize = 7;
+    let mut memory = submission.footprint.memory.scaled(if is_replayed { 2.0 } else { 1.0 });
+    let name = |Draft { body, .. }: &Draft| {
+        let name = body.name.clone().unwrap_or_else(|| body.command.to_string());
+        memory += Size((TASK_MEMORY + NAME_COPIES * name.escape_debug().count()) as u64);
+        check_memory("the plan of this job", memory, MAX_MEMORY).map(|()| name)
+    };
+    submission.tasks.iter().map(name).collect()
 }
 
 /// From its last task back. Of equal paths, the one written first.

@@ -7,12 +7,10 @@ use std::{
 
 use super::{lifecycle::Lifecycle, output::Action};
 use crate::model::{
-    Change, Code, Firings, Id, JobSpec, MAX_JOB_TASKS, Notice, Now, Overlap, Owner, Refusal, Schedule, Span,
+    Change, Code, Firings, Id, JobSpec, MAX_MEMORY, Notice, Now, Overlap, Owner, Refusal, Schedule, Size, Span,
     Submission, Time, Topic, Wall, suggestion,
 };
 
-/// Schedules stay in memory, so the tasks in one owner's are limited.
-const MOST_TASKS: usize = MAX_JOB_TASKS;
 const FIRINGS_PER_PASS: usize = 256;
 const RUNS_REMEMBERED: usize = 10;
 /// A firing made later than this counts as missed.
@@ -31,8 +29,8 @@ pub struct Recurring {
 pub struct Recurrence {
     pub schedules: BTreeMap<Owner, BTreeMap<String, Recurring>>,
     due: BTreeSet<(Wall, Owner, String)>,
-    /// How many tasks each owner's schedules have together.
-    tasks: BTreeMap<Owner, usize>,
+    /// What each owner's schedules take together. They stay in memory, so that is limited.
+    memory: BTreeMap<Owner, Size>,
     /// In the store, but no longer valid here, as when a time zone is gone.
     broken: BTreeSet<(Owner, String)>,
     /// The latest wall time seen, by which a clock set back is noticed.
@@ -77,9 +75,9 @@ impl Recurrence {
 
     pub fn put(&mut self, schedule: Schedule, life: &mut Lifecycle, now: Now) -> Result<bool, Refusal> {
         let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-        let replaced = self.find(&owner, &name).map_or(0, Recurring::size);
-        if self.tasks.get(&owner).unwrap_or(&0) - replaced + schedule.submission.tasks.len() > MOST_TASKS {
-            let message = format!("one owner's schedules would have more tasks than the limit of {MOST_TASKS}");
+        let replaced = self.find(&owner, &name).map_or(Size::ZERO, |old| old.schedule.memory());
+        if self.memory.get(&owner).copied().unwrap_or_default() - replaced + schedule.memory() > MAX_MEMORY {
+            let message = format!("one owner's schedules would take more memory than the limit of {MAX_MEMORY}");
             return Err(Refusal::new(Code::TooMany, message));
         }
         let old = self.take(&owner, &name);
@@ -183,13 +181,13 @@ impl Recurrence {
     fn insert(&mut self, recurring: Recurring) {
         let (owner, name) = (recurring.schedule.submission.owner.clone(), recurring.schedule.name.clone());
         self.due.extend(recurring.firings.next.map(|next| (next, owner.clone(), name.clone())));
-        *self.tasks.entry(owner.clone()).or_default() += recurring.size();
+        *self.memory.entry(owner.clone()).or_default() += recurring.schedule.memory();
         self.schedules.entry(owner).or_default().insert(name, recurring);
     }
 
     fn take(&mut self, owner: &Owner, name: &str) -> Option<Recurring> {
         let recurring = self.schedules.get_mut(owner)?.remove(name)?;
-        *self.tasks.get_mut(owner)? -= recurring.size();
+        *self.memory.get_mut(owner)? -= recurring.schedule.memory();
         recurring.firings.next.inspect(|next| _ = self.due.remove(&(*next, owner.clone(), name.into())));
         Some(recurring)
     }
@@ -200,10 +198,6 @@ pub trait Submit: FnMut(Submission, &mut Lifecycle) -> Result<Id, Refusal> {}
 impl<F: FnMut(Submission, &mut Lifecycle) -> Result<Id, Refusal>> Submit for F {}
 
 impl Recurring {
-    fn size(&self) -> usize {
-        self.schedule.submission.tasks.len()
-    }
-
     fn fire(&mut self, due: Wall, life: &mut Lifecycle, now: Now, submit: impl Submit) {
         let cron = &self.schedule.cron;
         let is_on_time = cron.following(due, now.wall - PUNCTUAL).is_some_and(|latest| latest <= now.wall);

@@ -15,7 +15,7 @@ use crate::{
         service,
         watchers::Watch,
     },
-    model::{Code, Id, Now, Refusal, Selection, Size, Submission, TaskSpec, Verb},
+    model::{Code, Footprint, Id, MAX_MEMORY, Now, Refusal, Selection, Size, Submission, TaskSpec, Verb, check_memory},
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
@@ -82,12 +82,13 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
     }
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
     let (mut left, mut edited) = (found(call, selection, search).await?, 0);
+    check_size(&set, left.len())?;
     while !left.is_empty() {
         let (chunk, set, named) = (Vec::from_iter(left.iter().take(views::CHUNK).map(Id)), set.clone(), named.clone());
-        left.remove_range(..=chunk[chunk.len() - 1].0);
         let watch = |core: &mut Core, _: &_| Ok(chunk.into_iter().map(|id| (id, core.watchers.watch(id))).collect());
         let watched = call.ask(watch).await?;
-        let edits = call.work(move |store| prepare(store, watched, &set)).await?;
+        let (edits, reached) = call.work(move |store| prepare(store, watched, &set)).await?;
+        left.remove_range(..=reached.0);
         let _room = call.app.room.claim(stored_size(&edits), 0).await?;
         let applied = call.ask(move |core, _| {
             for (id, watch, submitted, fields) in edits {
@@ -113,6 +114,17 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
     Ok(altered(edited))
 }
 
+/// An edit has the limit of a job in which as many tasks have these fields.
+fn check_size(set: &TaskSpec, tasks: u64) -> Result<(), Refusal> {
+    let Footprint { memory, stored, .. } = Footprint::of_fields(set, &TaskSpec::default());
+    let shared = Footprint::of(set, &[TaskSpec::default()], MAX_MEMORY).peak();
+    check_memory(
+        &format!("this edit of {tasks} tasks"),
+        memory.max(stored).scaled(tasks as f64).max(shared),
+        MAX_MEMORY,
+    )
+}
+
 fn altered(tasks: u64) -> Response {
     if tasks > submit::FEW as u64 {
         tokio::task::spawn_blocking(service::return_memory);
@@ -129,12 +141,24 @@ fn stored_size(edits: &[Edit]) -> Size {
     sizes.clone().max().unwrap_or_default() + sizes.map(|size| size.min(OWN_PART)).sum()
 }
 
-fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<Vec<Edit>, Refusal> {
-    let (mut edits, mut blobs) = (Vec::new(), Blobs::new());
+/// Also returns the last task that it came to, since it stops early where tasks are large.
+fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<(Vec<Edit>, Id), Refusal> {
+    const MOST_COPIED: Size = Size(16 << 20);
+    let (mut edits, mut blobs, mut reached, mut copied) = (Vec::new(), Blobs::new(), Id::default(), Size::ZERO);
+    let held = |blobs: &Blobs| Size(blobs.values().map(|blob| blob.bytes().len() as u64).sum());
     for (id, watch) in watched {
+        if copied > MOST_COPIED {
+            break;
+        }
+        reached = id;
+        let held_before = held(&blobs);
         let Some(task) = store.task(id, Some(&mut blobs))? else { continue };
         let (owner, submitted, periodic) = (task.outline.owner.clone(), task.outline.submitted, task.outline.periodic);
-        edits.push((id, watch, submitted, Submission::task(owner, set.clone().over(&task.spec()), periodic)));
+        let spec = task.spec();
+        // The first task's blobs are left out of the count, since the next tasks probably share them.
+        let new_blobs = if edits.is_empty() { Size::ZERO } else { held(&blobs) - held_before };
+        copied += Footprint::of_fields(&spec, set).memory + new_blobs;
+        edits.push((id, watch, submitted, Submission::task(owner, set.clone().over(&spec), periodic)));
     }
-    Ok(edits)
+    Ok((edits, reached))
 }

@@ -20,7 +20,9 @@ use super::{
 };
 use crate::{
     daemon::core::Core,
-    model::{Caller, Code, Id, MAX_REQUEST, Refusal, Size, document},
+    model::{
+        Caller, Code, Id, MAX_MEMORY, MAX_REQUEST, Refusal, Size, catch_panic, check_memory, document, parsed_json_size,
+    },
     protocol::api::Failure,
     store::{self, Store},
 };
@@ -96,7 +98,8 @@ impl Call {
         let is_blank = |pair: &str| self.parts.method == Method::GET && matches!(pair.split_once('='), Some((_, "")));
         let pairs = self.parts.uri.query().unwrap_or_default().split('&').filter(|pair| !is_blank(pair));
         let uri = format!("/?{}", Vec::from_iter(pairs).join("&")).parse().expect("it is part of a valid URI");
-        Query::try_from_uri(&uri).map(|Query(query)| query).map_err(|rejection| {
+        let parsed = catch_panic(|| Query::try_from_uri(&uri)).map_err(Refusal::invalid)?;
+        parsed.map(|Query(query)| query).map_err(|rejection| {
             let cause = std::error::Error::source(&rejection).map(ToString::to_string).unwrap_or_default();
             let cause = cause.split_inclusive(": ").map(document::plain).collect::<String>();
             Refusal::invalid(format!("in the query, {cause}"))
@@ -141,7 +144,9 @@ impl Call {
         digest: impl FnOnce(&[u8]) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let bytes = self.bytes(MAX_REQUEST).await?;
-        if bytes.len() <= SMALL { digest(&bytes) } else { self.work(move |_| digest(&bytes)).await }
+        let is_small = bytes.len() <= SMALL;
+        let digest = move || catch_panic(|| digest(&bytes)).map_err(Refusal::invalid)?;
+        if is_small { digest() } else { self.work(|_| digest()).await }
     }
 
     /// The body as JSON. None at all is an empty object.
@@ -192,6 +197,7 @@ pub fn caller(request: &Request) -> Caller {
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+    check_memory("the request", parsed_json_size(bytes), MAX_MEMORY)?;
     document::text(BODY, bytes).and_then(|text| document::json(BODY, 1, text)).map_err(Refusal::invalid)
 }
 

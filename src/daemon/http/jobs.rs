@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     model::{
-        Code, Id, JobSpec, MAX_JOB_TASKS, Refusal, Size, Submission,
+        Code, Id, JobSpec, MAX_JOB_TASKS, MAX_MEMORY, Refusal, Size, Submission, check_memory,
         document::{self, JobFile},
+        parsed_json_size, parsed_toml_size,
     },
     protocol::api::{JobPage, PageQuery},
     scheduler::{JobStanding, Survey},
@@ -58,8 +59,9 @@ pub fn from_json(bytes: &[u8]) -> Result<JobSpec, Refusal> {
 /// TOML cannot be counted without being read, so a job file has a lower limit.
 pub fn from_file(bytes: &[u8]) -> Result<(JobFile<'_>, JobSpec), Refusal> {
     const LARGEST: Size = Size(4 << 20);
-    if bytes.len() as u64 > LARGEST.0 {
-        let message = format!("the job file is over the limit of {LARGEST}; send it as JSON, or with `duly submit`");
+    if bytes.len() as u64 > LARGEST.0 || parsed_toml_size(bytes) > MAX_MEMORY {
+        let limits = format!("{LARGEST}, or of {MAX_MEMORY} once read");
+        let message = format!("the job file is over the limit of {limits}; send it as JSON, or with `duly submit`");
         return Err(Refusal::new(Code::TooLarge, message));
     }
     JobFile::new(BODY, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
@@ -74,6 +76,11 @@ pub async fn write_file(mut call: Call) -> Answer {
     let write = |job: JobSpec| {
         toml::to_string(&job).map_err(|error| Refusal::invalid(format!("TOML cannot hold this job: {error}")))
     };
-    let file = call.digest(move |bytes| write(from_json(bytes)?)).await?;
+    let file = call.digest(move |bytes| {
+        // The job, the writer's tables and the text all exist at once.
+        check_memory("the job file", parsed_json_size(bytes).scaled(3.0), MAX_MEMORY)?;
+        write(from_json(bytes)?)
+    });
+    let file = file.await?;
     Ok(call.large("application/toml", file.into()))
 }

@@ -7,7 +7,7 @@ use super::{
     jobs, submit,
 };
 use crate::{
-    model::{Cpus, Id, JobSpec, Plan, Refusal, Selection, State, Submission, Target, TaskSpec},
+    model::{Code, Cpus, Id, JobSpec, Plan, Refusal, Selection, State, Submission, Target, TaskSpec, catch_panic},
     protocol::api::{JobPlan, PlanQuery},
     scheduler::plan::plan,
     store::Store,
@@ -68,5 +68,7 @@ async fn make(call: &Call, submission: Submission, cpus: Option<Cpus>) -> Result
         let (submission, range) = (submission.clone(), start..count.min(start + CHUNK));
         estimates.extend(call.ask(move |core, _| Ok(core.survey().estimates(&submission, range))).await?);
     }
-    call.work(move |_| plan(&submission, &estimates, cpus)).await
+    // The plan has a scheduler of its own, so a panic there leaves nothing of the daemon's in doubt.
+    let plan = move || catch_panic(|| plan(&submission, &estimates, cpus));
+    call.work(move |_| plan().map_err(|fault| Refusal::new(Code::Internal, fault))?).await
 }

@@ -1,1 +1,93 @@
 //! Limits count what a request becomes.
+
+use duly::model::{Size, Submission};
+use serde_json::{Value, json};
+
+use crate::harness::Daemon;
+
+fn peak_memory(pid: u32) -> Size {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+    Size::KIB.scaled(kib.unwrap())
+}
+
+fn job(defaults: Value, count: usize, task: impl Fn(usize) -> Value) -> Value {
+    json!({ "defaults": defaults, "tasks": Vec::from_iter((0..count).map(task)) })
+}
+
+#[test]
+fn a_small_request_that_would_become_too_large_is_refused_before_it_does() {
+    let daemon = Daemon::start("");
+    let (words, long) = (vec!["a"; 1_000], "x".repeat(100_000));
+    let many_words = job(json!({ "command": words, "at": "1h" }), 20_000, |_| json!({}));
+    let mut schedule = many_words.clone();
+    (schedule["name"], schedule["schedule"]) = (json!("big"), json!("@yearly"));
+    let own_env =
+        job(json!({ "command": "x", "env": { "A": long } }), 5_000, |n| json!({ "env": { "N": n.to_string() } }));
+    let locks = Vec::from_iter((0..100).map(|lock| lock.to_string()));
+    let own_terms = job(json!({ "command": "x", "at": "1h", "locks": locks }), 5_000, |n| json!({ "priority": n }));
+    for (path, body) in [
+        ("/v1/jobs", &many_words),
+        ("/v1/plan", &many_words),
+        ("/v1/schedules", &schedule),
+        ("/v1/jobs", &own_env),
+        ("/v1/jobs", &own_terms),
+    ] {
+        daemon.post(path, body.clone()).refused(413, "limit of 850M");
+    }
+
+    let export = [
+        json!({ "duly_export": { "version": 1 } }),
+        json!({ "schedule": { "owner": "a", "paused": false, "job": schedule } }),
+        json!({ "end": {} }),
+    ];
+    let refusal = daemon.send("POST /v1/import", export.map(|line| format!("{line}\n")).concat());
+    assert!(refusal.status >= 400 && refusal.text().contains("limit of 850M"), "{}", refusal.text());
+
+    let tables: String = (0..10_000).map(|number| format!("k{number}{}=1\n", ".a".repeat(60))).collect();
+    daemon.try_send("POST /v1/jobs", "application/toml", tables.as_bytes()).unwrap().refused(413, "850M");
+    let list = format!(r#"{{"command":"x","after":[{}[]]}}"#, "[],".repeat(2_000_000));
+    daemon.send("POST /v1/tasks", list).refused(413, "limit of 850M");
+
+    let waiting = daemon.submit(job(json!({ "command": "x", "at": "1h" }), 5_000, |_| json!({})));
+    let edit = format!("/v1/tasks/{waiting}/edit");
+    daemon.post(&edit, json!({ "command": vec!["a"; 5_000] })).refused(413, "edit of 5000 tasks");
+    daemon.post(&edit, json!({ "after": vec![1; 5_000] })).refused(413, "edit of 5000 tasks");
+    assert!(peak_memory(daemon.pid()) < Size(200 << 20), "{}", peak_memory(daemon.pid()));
+}
+
+#[test]
+fn an_edit_of_large_tasks_reaches_them_all() {
+    let daemon = Daemon::start("");
+    let id = daemon.submit(job(json!({ "command": vec!["a"; 10_000], "at": "1h" }), 100, |_| json!({})));
+    assert_eq!(daemon.post(&format!("/v1/tasks/{id}/edit"), json!({ "priority": 1 })).ok::<Value>()["tasks"], 100);
+}
+
+#[test]
+fn a_job_takes_no_more_memory_than_its_footprint_says() {
+    /// sled's cache and its buffers, which any work fills.
+    const FIXED: Size = Size(48 << 20);
+    let name = |number: usize| format!("t{number}");
+    let defaults = || json!({ "command": "true" });
+    for job in [
+        job(defaults(), 50_000, |n| json!({ "command": ["gzip", name(n)] })),
+        job(defaults(), 15_000, |n| json!({ "locks": [name(n), name(2 * n)], "priority": n, "key": name(n) })),
+        job(
+            defaults(),
+            15_000,
+            |n| json!({ "name": name(n), "after": Vec::from_iter((n.saturating_sub(30)..n).map(name)) }),
+        ),
+        job(json!({ "command": "x".repeat(100_000) }), 200, |_| json!({})),
+        job(json!({ "command": "cat", "stdin": "x".repeat(20 << 20) }), 1_000, |_| json!({})),
+    ] {
+        let (daemon, body) = (Daemon::start(""), job.to_string());
+        daemon.post("/v1/drain", json!({})).ok::<Value>();
+        let before = peak_memory(daemon.pid());
+        daemon.send("POST /v1/jobs", &body).ok::<Value>();
+        let expected =
+            Submission::job("a".into(), serde_json::from_value(job).unwrap(), false).unwrap().footprint.peak();
+        let taken = peak_memory(daemon.pid()) - before - Size(body.len() as u64);
+        println!("{body:.60}: took {taken}, and {expected} was expected");
+        assert!(taken <= expected + FIXED);
+    }
+}

@@ -14,6 +14,8 @@ fn each_refusal_names_its_cause() {
         ("POST /v1/tasks", "{\n\"command\": ", 400, "request:2"),
         ("POST /v1/tasks", r#"{"comand":"true"}"#, 400, "did you mean \"command\""),
         ("POST /v1/tasks", r#"{"command":"true","within":5}"#, 400, "needs a unit"),
+        ("POST /v1/tasks", r#"{"command":"true","within":"18446744073709551615s 1000ms"}"#, 400, "100 years"),
+        ("POST /v1/wait", r#"{"timeout":"18446744073709551615s 1000ms"}"#, 400, "100 years"),
         ("POST /v1/tasks", r#"{"command":"true","cpus":3}"#, 422, "budget is 2"),
         ("POST /v1/tasks", r#"{"command":"true","after":[9]}"#, 404, "depends on 9"),
         ("POST /v1/tasks?replaec=true", "{}", 400, "replaec"),
