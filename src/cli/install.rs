@@ -88,7 +88,9 @@ fn install_for_system() -> Result<()> {
     }
     let manager = Manager::system();
     manager.add(&[(PACKAGED, &program)])?;
+    let new_runner = manager.systemctl(&["try-reload-or-restart", "duly-runner.service"]);
     manager.start()?;
+    new_runner.context("the new runner did not start, so new tasks wait until the running ones have ended")?;
     note!("duly is running, with {CONFIGURATION}. `usermod -aG duly USER` lets a user in from their next login.");
     Ok(())
 }
