@@ -1,12 +1,16 @@
 //! `duly drain`, `resume` and `stop`.
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, FromRawFd, OwnedFd},
+    thread,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
-    address::is_absent,
+    address::{Address, is_absent},
     client::{Client, Lost, Request, code},
     output::{Format, count, note},
 };
@@ -44,7 +48,7 @@ fn set_admission(path: &str, options: Options, client: &Client, report: fn(&Stat
 
 /// Returns once the daemon's process is gone, so that the next command can start another.
 pub fn stop(client: &Client) -> Result<()> {
-    if client.address.connect().is_err_and(|error| is_absent(&error)) {
+    if !is_running(&client.address)? {
         note!("No daemon is running.");
         return Ok(());
     }
@@ -58,6 +62,26 @@ pub fn stop(client: &Client) -> Result<()> {
         note!("Stopped, with {} left running; the next daemon takes over.", count(active(&daemon.tasks), "task"));
     }
     Ok(())
+}
+
+/// A daemon that is starting, or whose socket has just been deleted, is running although it does not listen yet.
+fn is_running(address: &Address) -> Result<bool> {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    let began = Instant::now();
+    while address.connect().is_err_and(|error| is_absent(&error)) {
+        let Address::Own(state) = address else { return Ok(false) };
+        if !crate::daemon::is_using(state) {
+            return Ok(false);
+        }
+        let (state, socket) = (state.display(), address.socket());
+        ensure!(
+            began.elapsed() < PATIENCE,
+            "a daemon is using {state} and does not listen at {}; send it SIGTERM",
+            socket.display()
+        );
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(true)
 }
 
 /// The part of the status that a daemon of any version gives.
@@ -77,8 +101,7 @@ impl Daemon {
     pub fn stop(&self, client: &Client) -> Result<()> {
         let process = watch(self.pid).with_context(|| format!("cannot watch the daemon's process {}", self.pid))?;
         ask_to_stop(client)?;
-        poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
-        Ok(())
+        Ok(await_exit(&process, PollTimeout::NONE)?)
     }
 }
 
@@ -93,8 +116,12 @@ fn active(tasks: &Counts) -> u64 {
     tasks[State::Running] + tasks[State::Paused]
 }
 
+pub fn await_exit(process: &OwnedFd, patience: PollTimeout) -> nix::Result<()> {
+    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], patience).map(drop)
+}
+
 /// A descriptor that becomes readable when the process exits.
-fn watch(pid: u32) -> nix::Result<OwnedFd> {
+pub fn watch(pid: u32) -> nix::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and nothing else owns the descriptor that it returns.
     unsafe {
         nix::errno::Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| OwnedFd::from_raw_fd(fd as _))

@@ -7,40 +7,48 @@ use std::{
     os::unix::{
         fs::{DirBuilderExt, OpenOptionsExt},
         net::UnixStream,
-        process::CommandExt,
     },
     path::Path,
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
+use nix::{
+    sys::stat::{Mode, umask},
+    unistd::geteuid,
+};
 
-use crate::{daemon::logging, protocol::paths};
+use super::{output::note, pristine};
+use crate::{
+    daemon::logging,
+    protocol::{host, paths},
+};
 
 const LOG: &str = "daemon.log";
 
-/// What systemd tells a service about itself, which a daemon started from inside one must not take for its own.
-const SERVICE_VARIABLES: [&str; 5] =
-    ["NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "WATCHDOG_USEC", "LISTEN_FDS"];
-
 /// A connection to the daemon with this state folder, which is started unless another client does that first.
 pub fn connect(state: &Path) -> Result<UnixStream> {
-    let unusable = || format!("cannot use the state folder {}", state.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(state).with_context(unusable)?;
-    let open = |name| File::options().create(true).read(true).append(true).mode(0o600).open(state.join(name));
-    let _turn = take_turn(state).with_context(unusable)?;
-    let socket = paths::socket(state);
-    if let Ok(stream) = paths::connect(&socket) {
-        return Ok(stream);
-    }
+    let turn = take_turn(state)?;
+    paths::connect(&paths::socket(state)).or_else(|_| start(state, &turn))
+}
 
-    let mut log = open(LOG).with_context(unusable)?;
-    logging::rotate(&state.join(LOG)).with_context(unusable)?;
+/// Waits until no other client is starting or stopping the daemon. The turn lasts until the file is closed.
+pub fn take_turn(state: &Path) -> Result<File> {
+    paths::check_owner(state)?;
+    let turn = open(state, "start.lock").and_then(|turn| turn.lock().map(|()| turn));
+    turn.with_context(|| unusable(state))
+}
+
+pub fn start(state: &Path, _turn: &File) -> Result<UnixStream> {
+    host::claim(state)?.inspect(|news| note!("duly: {news}"));
+    let mut log = open(state, LOG).with_context(|| unusable(state))?;
+    logging::rotate(&state.join(LOG)).with_context(|| unusable(state))?;
     let earlier = log.seek(SeekFrom::End(0))?;
-    let mut daemon = detached(state, log.try_clone()?)?.spawn().context("cannot start the daemon")?;
+    let mut daemon = daemon(state, log.try_clone()?)?.spawn().context("cannot start the daemon")?;
     // The daemon prints one line once it listens; if it fails first, the pipe ends.
     let announcement = daemon.stdout.take().expect("its output is piped");
     BufReader::new(announcement).read_line(&mut String::new())?;
+    let socket = paths::socket(state);
     paths::connect(&socket).or_else(|error| {
         let mut complaint = String::new();
         log.seek(SeekFrom::Start(earlier))?;
@@ -52,26 +60,27 @@ pub fn connect(state: &Path) -> Result<UnixStream> {
     })
 }
 
-/// Waits until no other client is starting or stopping the daemon. The turn lasts until the file is closed.
-pub fn take_turn(state: &Path) -> io::Result<File> {
-    let turn = File::options().create(true).append(true).mode(0o600).open(state.join("start.lock"))?;
-    turn.lock().map(|()| turn)
+/// A file in the state folder. Both are made if need be, for their owner alone, whatever this command's umask is.
+fn open(state: &Path, name: &str) -> io::Result<File> {
+    let inherited = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(state);
+    let file =
+        made.and_then(|()| File::options().create(true).read(true).append(true).mode(0o600).open(state.join(name)));
+    umask(inherited);
+    file
 }
 
-/// The daemon, tied to no terminal, folder or descriptor of the command that happened to start it.
-fn detached(state: &Path, log: File) -> io::Result<Command> {
-    let mut command = Command::new(env::current_exe()?);
-    command.arg("daemon").arg("--state").arg(state).current_dir("/");
+fn unusable(state: &Path) -> String {
+    format!("cannot use the state folder {}", state.display())
+}
+
+/// Of this command's environment the daemon gets only where the configuration is, and how much to log.
+fn daemon(state: &Path, log: File) -> io::Result<Command> {
+    let mut command = pristine::command(env::current_exe()?);
+    command.arg("daemon").arg("--state").arg(state);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).env(logging::FILE_VARIABLE, state.join(LOG));
-    for name in SERVICE_VARIABLES {
-        command.env_remove(name);
-    }
-    // SAFETY: both calls are plain system calls, which are safe between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-            Ok(nix::unistd::setsid().map(drop)?)
-        })
-    };
+    command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", geteuid()));
+    command.envs(paths::xdg("XDG_CONFIG_HOME", ".config").map(|folder| ("XDG_CONFIG_HOME", folder)));
+    command.envs(env::var_os("DULY_LOG").map(|level| ("DULY_LOG", level)));
     Ok(command)
 }

@@ -25,6 +25,9 @@ mod outdated;
 mod output;
 mod overview;
 mod plan;
+mod pristine;
+mod renewal;
+mod restrictions;
 mod run;
 mod schedule;
 mod show;
@@ -179,23 +182,24 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
     let client = || Client::new(&address);
+    let renewed = || client().and_then(renewal::renewed);
     match command {
-        Command::Add(options) => return add::main(options, &client()?),
-        Command::Run(task) => return Ok(run::main(task, client)),
-        Command::Submit(options) => return submit::main(options, &client()?),
-        Command::Schedule(command) => return schedule::main(command, client),
+        Command::Add(options) => return add::main(options, &renewed()?),
+        Command::Run(task) => return Ok(run::main(task, renewed)),
+        Command::Submit(options) => return submit::main(options, &renewed()?),
+        Command::Schedule(command) => return schedule::main(command, renewed),
         Command::Wait(options) => return wait::main(options, &client()?),
         Command::Ls(options) => ls::main(options, &client()?)?,
         Command::Show(options) => show::main(options, &client()?)?,
         Command::Why(options) => why::main(options, &client()?)?,
         Command::Logs(options) => logs::main(options, &client()?)?,
-        Command::Status(format) => status::main(format, &client()?)?,
+        Command::Status(format) => status::main(format, &renewed()?)?,
         Command::Events(options) => events::main(options, &client()?)?,
         Command::Plan(options) => plan::main(options, &client()?)?,
         Command::Ui(options) => crate::ui::main(options, client()?.socket()?)?,
         Command::Simulate(options) => crate::simulator::main(options)?,
         Command::Cancel(options) => alter::main(Verb::Cancel, options, &client()?)?,
-        Command::Retry(options) => alter::main(Verb::Retry, options, &client()?)?,
+        Command::Retry(options) => alter::main(Verb::Retry, options, &renewed()?)?,
         Command::Hold(options) => alter::main(Verb::Hold, options, &client()?)?,
         Command::Release(options) => alter::main(Verb::Release, options, &client()?)?,
         Command::Rm(options) => alter::main(Verb::Remove, options, &client()?)?,
@@ -205,7 +209,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Stop => control::stop(&client()?)?,
         // It is JSON either way.
         Command::Export(_) => backup::export(&client()?)?,
-        Command::Import(options) => backup::import(options, &client()?)?,
+        Command::Import(options) => backup::import(options, &renewed()?)?,
         Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
         Command::Install(options) => install::main(options, address.user)?,
         Command::Runner(options) => {

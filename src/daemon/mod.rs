@@ -13,6 +13,7 @@ mod events;
 mod http;
 mod launch;
 mod link;
+mod listener;
 pub mod logging;
 mod mailbox;
 mod metrics;
@@ -36,7 +37,6 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 #[cfg(feature = "cluster")]
 pub use self::cluster::certificates::make as make_certificates;
-pub use self::options::Options;
 use self::{
     clock::Alarm,
     core::Core,
@@ -45,6 +45,7 @@ use self::{
     process::Process,
     room::Room,
 };
+pub use self::{options::Options, process::is_using};
 use crate::model::{Node, Span, Time, Wall};
 
 pub fn main(options: Options) -> Result<()> {

@@ -1,17 +1,26 @@
 //! What a daemon needs whether it is alone or a node: its folders, its socket, its runner and its signals.
 
-use std::{fs, os::unix::net, path::PathBuf, sync::Arc, time::Duration};
-
-use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sd_notify::NotifyState;
-use tokio::{
-    net::UnixListener,
-    signal::unix::{Signal, SignalKind, signal},
+use std::{
+    fs::{File, TryLockError},
+    os::unix::net,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
-use super::{Options, http::Scrapes, link::Address, own_runner::OwnRunner, service};
-use crate::{model::Settings, protocol::paths};
+use anyhow::{Context, Result, ensure};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::SigSet,
+};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{Options, http::Scrapes, link::Address, listener::Listener, own_runner::OwnRunner, service};
+use crate::{
+    model::Settings,
+    protocol::{host, paths},
+};
 
 pub struct Process {
     pub settings: Arc<Settings>,
@@ -19,8 +28,7 @@ pub struct Process {
     options: Options,
     state: PathBuf,
     inherited: Option<net::UnixListener>,
-    /// The socket's file is the daemon's to remove.
-    made_socket: bool,
+    listener: Option<Listener>,
     /// Taken from the start, so that an early one does not end the daemon.
     hangups: Option<Signal>,
 }
@@ -28,11 +36,14 @@ pub struct Process {
 impl Process {
     pub fn new(options: Options, inherited: Option<net::UnixListener>) -> Result<Self> {
         let hangups = Some(signal(SignalKind::hangup())?);
+        // Whoever started the daemon may have blocked the signals that stop it.
+        SigSet::empty().thread_set_mask()?;
         let settings = Arc::new(options.settings()?);
         let state = options.state.clone().map_or_else(paths::user_state, Ok)?;
+        claim(&state, &options)?;
         let passed = inherited.as_ref().and_then(|listener| Some(listener.local_addr().ok()?.as_pathname()?.into()));
         let socket = passed.or(options.socket.clone()).unwrap_or_else(|| paths::socket(&state));
-        Ok(Self { settings, socket, options, state, inherited, made_socket: false, hangups })
+        Ok(Self { settings, socket, options, state, inherited, listener: None, hangups })
     }
 
     /// A machine's own store and a copy of a cluster's never share a state folder, where their ids would meet.
@@ -46,11 +57,10 @@ impl Process {
         Ok(self.state.join(ours))
     }
 
-    pub fn listen(&mut self) -> Result<UnixListener> {
-        self.made_socket = self.inherited.is_none();
-        let listener = self.inherited.take().map_or_else(|| service::listen(&self.socket), Ok)?;
-        listener.set_nonblocking(true)?;
-        Ok(UnixListener::from_std(listener)?)
+    pub fn listen(&mut self) -> Result<Listener> {
+        let listener = Listener::new(&self.socket, self.inherited.take());
+        let listener = listener.with_context(|| format!("cannot listen on {}", self.socket.display()))?;
+        Ok(self.listener.insert(listener).clone())
     }
 
     /// Where the runner is, and how to start it if nothing else does. Also raises the limit on descriptors, and
@@ -102,12 +112,28 @@ impl Process {
 
     pub async fn finish(self) {
         service::report(&[NotifyState::Stopping]);
-        if self.made_socket {
-            fs::remove_file(self.socket).ok();
-        }
+        self.listener.iter().for_each(Listener::close);
         // The last answers and commands are with the tasks that write them.
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
+}
+
+/// Whether a daemon holds the lock on the store in this state folder.
+pub fn is_using(state: &Path) -> bool {
+    let is_locked = |folder: File| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock));
+    ["store", "replica"].iter().any(|name| File::open(state.join(name)).is_ok_and(is_locked))
+}
+
+/// Fails if the state folder is another user's or another host's. Only a user's own folder is tied to a host.
+fn claim(state: &Path, options: &Options) -> Result<()> {
+    let is_user_service = service::is_supervised() && options.runner_socket.is_none();
+    if !is_user_service && !paths::user_state().is_ok_and(|own| own == state) {
+        return Ok(paths::check_owner_if_present(state).and_then(|()| host::check(state))?);
+    }
+    paths::check_owner(state)?;
+    std::fs::create_dir_all(state).with_context(|| format!("cannot use {}", state.display()))?;
+    host::claim(state)?.inspect(|news| log::warn!("{news}"));
+    Ok(())
 }
 
 async fn reload(options: &Options, first: &Settings, scrapes: &mut Scrapes) -> Result<Settings> {

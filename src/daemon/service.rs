@@ -65,12 +65,6 @@ pub fn inherited_socket() -> Result<Option<UnixListener>> {
     ListenFd::from_env().take_unix_listener(0).context("cannot use the socket from systemd")
 }
 
-/// The system's socket is open to the daemon's group, and any other to its user alone.
-pub fn listen(socket: &Path) -> Result<UnixListener> {
-    let mode = if socket == Path::new(paths::SYSTEM_SOCKET) { 0o660 } else { 0o600 };
-    paths::listen(socket, mode).with_context(|| format!("cannot listen on {}", socket.display()))
-}
-
 /// Tells the log, systemd and the client that started the daemon that it takes requests.
 pub fn announce(socket: &Path, detail: &str) {
     log::info!("duly {} is listening on {}, {detail}", env!("CARGO_PKG_VERSION"), socket.display());

@@ -2,8 +2,10 @@
 
 pub mod api;
 pub mod export;
+pub mod host;
 pub mod paths;
 pub mod revision;
 pub mod runner;
 pub mod runner_v1;
+pub mod socket_file;
 pub mod stream;

@@ -7,25 +7,29 @@ use std::{
     os::{
         fd::AsRawFd,
         unix::{
-            fs::{FileTypeExt, OpenOptionsExt, PermissionsExt},
+            fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
             net::{UnixListener, UnixStream},
         },
     },
     path::{Path, PathBuf},
 };
 
-use super::runner::VERSION;
+use nix::unistd::{Uid, User, geteuid};
+
+use super::{host, runner::VERSION};
 
 pub const SYSTEM_SOCKET: &str = "/run/duly/duly.sock";
 pub const RUNNER_SOCKET: &str = "runner.sock";
+/// Under `XDG_CONFIG_HOME`.
+pub const CONFIGURATION: &str = "duly/duly.toml";
 
-/// The state of the user's own daemon.
+/// The state of the user's own daemon on this host.
 pub fn user_state() -> io::Result<PathBuf> {
-    Ok(xdg("XDG_STATE_HOME", ".local/state")?.join("duly"))
+    Ok(host::state_folder(xdg("XDG_STATE_HOME", ".local/state")?.join("duly")))
 }
 
 pub fn user_config() -> io::Result<PathBuf> {
-    Ok(xdg("XDG_CONFIG_HOME", ".config")?.join("duly/duly.toml"))
+    Ok(xdg("XDG_CONFIG_HOME", ".config")?.join(CONFIGURATION))
 }
 
 pub fn xdg(variable: &str, under_home: &str) -> io::Result<PathBuf> {
@@ -33,6 +37,24 @@ pub fn xdg(variable: &str, under_home: &str) -> io::Result<PathBuf> {
     named
         .or_else(|| Some(env::home_dir()?.join(under_home)))
         .ok_or_else(|| io::Error::other(format!("this user has no home folder; set HOME or {variable}")))
+}
+
+/// Fails if this is root, and the folder is another user's or would be made in one of theirs. That is where root's
+/// folders are under `sudo -E`, and the user could not open what root made there.
+pub fn check_owner(folder: &Path) -> io::Result<()> {
+    let nearest = folder.ancestors().find_map(|folder| Some((folder, fs::metadata(folder).ok()?.uid())));
+    let Some((folder, owner)) = nearest.filter(|(_, owner)| *owner != 0 && geteuid().is_root()) else { return Ok(()) };
+    let owner = User::from_uid(Uid::from_raw(owner)).ok().flatten().map_or(owner.to_string(), |user| user.name);
+    Err(io::Error::other(format!(
+        "{} belongs to the user {owner}, whom root's files there would lock out; run duly as that user, or give root \
+         a folder of its own, as `sudo -i` does",
+        folder.display()
+    )))
+}
+
+/// As `check_owner`, for a folder that was named on purpose, and so may be made anywhere.
+pub fn check_owner_if_present(folder: &Path) -> io::Result<()> {
+    if folder.exists() { check_owner(folder) } else { Ok(()) }
 }
 
 pub fn socket(state: &Path) -> PathBuf {

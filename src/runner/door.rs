@@ -3,7 +3,7 @@
 use std::{
     io::{self, ErrorKind},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixListener,
     },
     path::Path,
@@ -21,33 +21,47 @@ use super::{
     poll::{Poller, Ready, Source, Watched},
     process::Descriptors,
 };
-use crate::protocol::{paths, runner::Purpose};
-
-pub fn listen(socket: &Path, daemon: Uid) -> io::Result<UnixListener> {
-    let listener = paths::listen(socket, 0o600)?;
-    std::os::unix::fs::lchown(socket, Some(daemon.as_raw()), None)?;
-    Ok(listener)
-}
+use crate::protocol::{
+    runner::Purpose,
+    socket_file::{RESTORE_DELAY, SocketFile},
+};
 
 pub struct Door {
     poller: Poller,
     listener: Watched<UnixListener>,
+    file: SocketFile,
+    file_watch: Option<Watched<OwnedFd>>,
+    check_file_at: Option<Instant>,
     daemon: Uid,
     descriptors: Descriptors,
     /// Connections that have yet to state their purpose.
     newcomers: FxHashMap<u64, (Link, Option<OwnedFd>)>,
     accepted: u64,
     /// While descriptors are short, connections wait in the kernel's queue.
-    pub shut_until: Option<Instant>,
+    shut_until: Option<Instant>,
 }
 
 impl Door {
-    pub fn new(poller: &Poller, listener: UnixListener, daemon: Uid, descriptors: Descriptors) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        let mut listener = poller.watch(listener, Source::Listener, 0);
-        listener.want(Ready::EPOLLIN);
-        let newcomers = FxHashMap::default();
-        Ok(Self { poller: poller.clone(), listener, daemon, descriptors, newcomers, accepted: 0, shut_until: None })
+    pub fn new(
+        poller: &Poller,
+        socket: &Path,
+        inherited: Option<UnixListener>,
+        daemon: Uid,
+        descriptors: Descriptors,
+    ) -> io::Result<Self> {
+        let (file, listener) = SocketFile::listen(socket, 0o600, Some(daemon.as_raw()), inherited)?;
+        Ok(Self {
+            poller: poller.clone(),
+            listener: readable(poller, listener, Source::Listener),
+            file_watch: file.watch().map(|watch| readable(poller, watch, Source::SocketFile)),
+            file,
+            check_file_at: None,
+            daemon,
+            descriptors,
+            newcomers: FxHashMap::default(),
+            accepted: 0,
+            shut_until: None,
+        })
     }
 
     /// With `daemon_is_away`, even descriptors that are set aside for tasks are used: without it nothing moves.
@@ -78,7 +92,24 @@ impl Door {
         Ok(())
     }
 
+    /// The socket's file may have been deleted.
+    pub fn check_file_soon(&mut self, now: Instant) {
+        (self.file_watch, self.check_file_at) = (None, Some(now + RESTORE_DELAY));
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.shut_until.into_iter().chain(self.check_file_at).min()
+    }
+
     pub fn tick(&mut self, now: Instant) {
+        if self.check_file_at.take_if(|time| *time <= now).is_some() {
+            if let Some(listener) = self.file.restore() {
+                self.listener = readable(&self.poller, listener, Source::Listener);
+                // In case the new file goes before it is watched.
+                self.check_file_at = Some(now + RESTORE_DELAY);
+            }
+            self.file_watch = self.file.watch().map(|watch| readable(&self.poller, watch, Source::SocketFile));
+        }
         if self.shut_until.take_if(|until| *until <= now).is_some() {
             self.listener.want(Ready::EPOLLIN);
         }
@@ -99,4 +130,10 @@ impl Door {
     pub fn is_quiet(&self) -> bool {
         self.newcomers.is_empty()
     }
+}
+
+fn readable<T: AsFd>(poller: &Poller, file: T, source: Source) -> Watched<T> {
+    let mut watched = poller.watch(file, source, 0);
+    watched.want(Ready::EPOLLIN);
+    watched
 }

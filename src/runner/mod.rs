@@ -57,6 +57,7 @@ pub struct Options {
 pub fn main(options: Options) -> anyhow::Result<()> {
     let inherited = listenfd::ListenFd::from_env().take_unix_listener(0)?;
     let state = path::absolute(&options.state)?;
+    paths::check_owner_if_present(&state)?;
     let takeover = options.take_over.then(|| Takeover::begin(&state)).transpose()?;
     let (signals, descriptors) = process::become_parent()?;
     let named = path::absolute(options.listen.clone().unwrap_or_else(|| state.join(paths::RUNNER_SOCKET)))?;
@@ -71,12 +72,9 @@ pub fn main(options: Options) -> anyhow::Result<()> {
         None => nix::unistd::geteuid(),
     };
     // The socket's file stays at exit: on a disk with no inodes left, the next runner can reuse its inode.
-    let listener = match inherited {
-        Some(listener) => listener,
-        None => door::listen(&socket, daemon).with_context(|| format!("cannot listen on {}", socket.display()))?,
-    };
     let poller = Poller::new()?;
-    let door = Door::new(&poller, listener, daemon, descriptors)?;
+    let door = Door::new(&poller, &socket, inherited, daemon, descriptors);
+    let door = door.with_context(|| format!("cannot listen on {}", socket.display()))?;
     let server = Server::new(poller, door, signals, descriptors, &state, &named, &options)?;
     takeover.into_iter().for_each(Takeover::complete);
     server.run()

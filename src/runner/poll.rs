@@ -23,11 +23,12 @@ pub enum Source {
     Discard,
     Accounts,
     Older,
+    SocketFile,
 }
 
-const SOURCES: [Source; 12] = {
+const SOURCES: [Source; 13] = {
     use Source::*;
-    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts, Older]
+    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts, Older, SocketFile]
 };
 
 #[derive(Clone)]

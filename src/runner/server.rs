@@ -135,7 +135,7 @@ impl Server {
 
     pub fn run(mut self) -> anyhow::Result<()> {
         while !self.is_done() {
-            let own = [self.door.shut_until, self.results.retry_at, self.sampler.due, self.expects_daemon_until];
+            let own = [self.door.next_wake(), self.results.retry_at, self.sampler.due, self.expects_daemon_until];
             let others = [self.supervisor.next_wake(), self.older.as_ref().map(|older| older.check_at)];
             let events = self.poller.wait(own.into_iter().chain(others).flatten().min())?;
             let now = Instant::now();
@@ -166,6 +166,7 @@ impl Server {
     fn handle(&mut self, source: Source, key: u64, ready: Ready, now: Instant) {
         match source {
             Source::Signals | Source::Older => {}
+            Source::SocketFile => self.door.check_file_soon(now),
             Source::Listener => self.door.accept(self.control.is_none()),
             Source::Control => _ = self.take_requests(now),
             Source::Newcomer => {

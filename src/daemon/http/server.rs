@@ -15,7 +15,7 @@ use hyper::{
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{
-    net::{TcpListener, UnixListener, UnixStream},
+    net::{TcpListener, UnixStream},
     sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinHandle,
     time::timeout,
@@ -23,6 +23,7 @@ use tokio::{
 
 use super::peers::{Peer, Peers};
 use crate::{
+    daemon::listener::Listener,
     model::{Code, Refusal},
     protocol::revision,
 };
@@ -35,7 +36,7 @@ const SCRAPE_TIME: Duration = Duration::from_secs(5);
 /// For a client with too many connections to send the request that is refused.
 const REFUSAL_TIME: Duration = Duration::from_millis(200);
 
-pub async fn serve(listener: UnixListener, router: Router, descriptors: u64) {
+pub async fn serve(listener: Listener, router: Router, descriptors: u64) {
     // A connection that reads a log takes a second descriptor.
     let most = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, MOST_CONNECTIONS) as usize;
     let (room, peers) = (Arc::new(Semaphore::new(most)), Arc::new(Peers::new(most)));

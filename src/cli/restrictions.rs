@@ -1,0 +1,85 @@
+//! What a process has inherited and cannot undo, and so passes on to every task below it.
+
+use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, ptr};
+
+use nix::unistd::{User, geteuid};
+
+use super::pristine::LIMITS;
+
+/// The inode of the machine's own user namespace, which is fixed.
+const FIRST_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+/// duly has no use for more open files than this.
+const PLENTY_OF_FILES: u64 = 1 << 17;
+
+pub struct Restrictions {
+    nice: i32,
+    /// The soft and the hard value of each of `LIMITS`, if this process may read them.
+    limits: [Option<libc::rlimit>; LIMITS.len()],
+    group: u32,
+    groups: BTreeSet<u32>,
+    /// Each of the ways to be shut in that applies, in words.
+    sandbox: Vec<&'static str>,
+}
+
+/// A way in which one process is more restricted than another.
+pub struct Excess {
+    pub what: String,
+    /// Whether a command would notice. It does not notice a hard limit that is above its own soft one.
+    pub is_felt: bool,
+}
+
+impl Restrictions {
+    pub fn of(pid: u32) -> Option<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let numbers = |name| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+            line.split_whitespace().flat_map(str::parse::<u32>)
+        };
+        let namespace = |pid: u32, kind| fs::metadata(format!("/proc/{pid}/ns/{kind}")).ok().map(|file| file.ino());
+        let differs = |kind| namespace(1, kind).is_some_and(|usual| namespace(pid, kind) != Some(usual));
+        // SAFETY: neither call takes a pointer.
+        let (nice, policy) =
+            unsafe { (libc::getpriority(libc::PRIO_PROCESS, pid), libc::sched_getscheduler(pid as _)) };
+        let sandbox = [
+            (policy == libc::SCHED_IDLE, "the idle scheduling policy"),
+            (numbers("NoNewPrivs:").any(|set| set > 0), "no way to gain privileges"),
+            (numbers("Seccomp:").any(|mode| mode > 0), "a seccomp filter"),
+            (namespace(pid, "user").is_some_and(|inode| inode != FIRST_USER_NAMESPACE), "a user namespace"),
+            (differs("mnt"), "a mount namespace"),
+            (differs("net"), "a network namespace"),
+        ];
+        let limits = LIMITS.map(|(resource, ..)| {
+            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            // SAFETY: the pointer outlives the call.
+            (unsafe { libc::prlimit(pid as _, resource as _, ptr::null(), &mut limit) } == 0).then_some(limit)
+        });
+        let group = numbers("Gid:").next()?;
+        Some(Self {
+            nice: nice.max(0),
+            limits,
+            group,
+            groups: numbers("Groups:").chain([group]).collect(),
+            sandbox: sandbox.into_iter().filter_map(|(applies, what)| applies.then_some(what)).collect(),
+        })
+    }
+
+    pub fn beyond(&self, other: &Self) -> Vec<Excess> {
+        let is_login_group =
+            |group| User::from_uid(geteuid()).ok().flatten().is_some_and(|user| user.gid.as_raw() == group);
+        let felt = [
+            (self.nice > other.nice).then(|| format!("niceness {}", self.nice)),
+            (self.group != other.group && is_login_group(other.group)).then(|| format!("the group {}", self.group)),
+            other.groups.difference(&self.groups).next().map(|group| format!("no membership of the group {group}")),
+        ];
+        let sandbox = self.sandbox.iter().filter(|what| !other.sandbox.contains(what)).map(ToString::to_string);
+        let felt = felt.into_iter().flatten().chain(sandbox).map(|what| Excess { what, is_felt: true });
+        let limits =
+            self.limits.iter().zip(&other.limits).zip(LIMITS).filter_map(|((ours, theirs), (_, option, _))| {
+                let (hard, theirs) = (ours.as_ref()?.rlim_max, theirs.as_ref()?);
+                let is_lower = hard < theirs.rlim_max && (option != 'n' || hard < PLENTY_OF_FILES);
+                is_lower
+                    .then(|| Excess { what: format!("a lower `ulimit -{option}`"), is_felt: hard < theirs.rlim_cur })
+            });
+        felt.chain(limits).collect()
+    }
+}
