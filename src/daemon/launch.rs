@@ -6,8 +6,7 @@ use crate::{
 };
 
 pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Attempt, settings: &Settings) -> Launch {
-    let own = body.env.iter().flat_map(|env| env.variables());
-    let mut env: Vec<_> = own.map(|(name, value)| (name.to_owned(), Raw(value.into()))).collect();
+    let mut env = Vec::new();
     let mut set = |name: &str, value: String| env.push((name.into(), Raw(value.into())));
     set("DULY_TASK_ID", id.task.to_string());
     set("DULY_ATTEMPT", id.number.to_string());
@@ -30,6 +29,8 @@ pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Atte
         base_env: body.base_env,
         env,
         stdin: body.stdin,
+        own_env: body.env,
+        shared: [None; 3],
         cpus: placement.cpus,
         memory_limit: outline.terms.memory,
         cap: outline.terms.cap,

@@ -26,6 +26,7 @@ pub mod restore;
 mod room;
 mod runners;
 mod service;
+mod shared_blobs;
 mod watchers;
 
 use std::{env, io, sync::Arc, time::Duration};

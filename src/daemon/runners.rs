@@ -8,6 +8,7 @@ use super::{
     launch::launch,
     link::{Address, Link, SILENCE},
     outbox::Outbox,
+    shared_blobs::SharedBlobs,
 };
 use crate::{
     model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Settings, Time, Usage},
@@ -18,6 +19,8 @@ use crate::{
 #[derive(Default)]
 pub struct Runners {
     nodes: BTreeMap<Node, Runner>,
+    /// The large blobs of the attempts that are under way, so that the next start need not read them again.
+    blobs: Blobs,
 }
 
 pub struct Runner {
@@ -49,6 +52,7 @@ pub struct Session {
     results: VecDeque<(u64, AttemptId)>,
     /// Logs to be removed, each with the batch that removes its task.
     stale_logs: VecDeque<(u64, AttemptId)>,
+    shared: SharedBlobs,
     watching_load: bool,
 }
 
@@ -100,11 +104,11 @@ impl Runners {
     }
 
     pub fn connect(&mut self, node: &Node, link: Link, hello: Hello) {
-        let (commands, results, stale_logs) = Default::default();
+        let (commands, results, stale_logs, shared) = Default::default();
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
         runner.unconfirmed.clear();
-        runner.session = Some(Session { link, hello, commands, results, stale_logs, watching_load: false });
+        runner.session = Some(Session { link, hello, commands, results, stale_logs, shared, watching_load: false });
     }
 
     pub fn disconnect(&mut self, node: &Node, now: Time) {
@@ -154,20 +158,30 @@ impl Runners {
 
     /// Sends whatever rests on no batch after `durable`.
     pub fn release(&mut self, durable: u64, wants_load: bool, store: &Store, settings: &Settings) -> store::Result<()> {
-        let mut blobs = Blobs::new();
+        let mut has_spare_blobs = false;
         for Runner { session, .. } in self.nodes.values_mut() {
-            let Some(Session { link, commands, results, stale_logs, watching_load, .. }) = session else { continue };
+            let Some(Session { link, commands, results, stale_logs, shared, watching_load, .. }) = session else {
+                continue;
+            };
             let mut started = Vec::new();
             for command in ready(commands, durable) {
                 let request = match command {
                     Command::Start(attempt) => {
                         started.push(attempt.id.task);
-                        let task = store.task(attempt.id.task, Some(&mut blobs))?;
-                        task.map(|task| Request::Start(launch(task, &attempt, settings).into()))
+                        let task = store.task(attempt.id.task, Some(&mut self.blobs))?;
+                        let mut launch = task.map(|task| Box::new(launch(task, &attempt, settings)));
+                        launch.iter_mut().for_each(|launch| shared.share(launch));
+                        launch.map(Request::Start)
                     }
                     Command::Other(request) => Some(request),
                 };
                 request.into_iter().for_each(|request| link.send(request));
+            }
+            let ended = results.iter().take_while(|(batch, _)| *batch <= durable).map(|(_, attempt)| *attempt);
+            let unused = shared.release(ended);
+            has_spare_blobs |= !(started.is_empty() && unused.is_empty());
+            if !unused.is_empty() {
+                link.send(Request::Unshare(unused));
             }
             if !started.is_empty() {
                 link.send(Request::Ping(started));
@@ -181,6 +195,10 @@ impl Runners {
             if std::mem::replace(watching_load, wants_load) != wants_load {
                 link.send(Request::WatchLoad(wants_load));
             }
+        }
+        if has_spare_blobs {
+            let sessions = || self.nodes.values().flat_map(|runner| &runner.session);
+            self.blobs.retain(|digest, _| sessions().any(|session| session.shared.contains(digest)));
         }
         Ok(())
     }

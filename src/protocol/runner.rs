@@ -9,7 +9,7 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::model::{
-    AttemptId, Blob, Cpus, End, Env, Id, Incarnation, Leftovers, Load, Owner, Raw, Size, Span, Usage, Wall,
+    AttemptId, Blob, Cpus, Digest, End, Env, Id, Incarnation, Leftovers, Load, Owner, Raw, Size, Span, Usage, Wall,
 };
 
 pub const VERSION: u32 = 2;
@@ -58,6 +58,8 @@ pub enum Request {
     Notify(Box<Notification>),
     /// Answered by `Pong`. It names the tasks whose `Start`s came just before it, if any did.
     Ping(Vec<Id>),
+    /// No attempt uses these blobs of `Launch::shared` any more.
+    Unshare(Vec<Digest>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +73,7 @@ pub struct Launch {
     pub umask: Option<u32>,
     /// A minimal login environment if missing.
     pub base_env: Option<Env>,
-    /// Laid over the base: the task's own `env`, and duly's variables.
+    /// duly's variables, which go over `own_env`.
     pub env: Vec<(String, Raw)>,
     pub stdin: Option<Blob>,
     pub cpus: Cpus,
@@ -83,6 +85,24 @@ pub struct Launch {
     pub log_limit: Size,
     /// It starts once its client is attached. If none comes soon, or it goes away, the attempt is cancelled.
     pub attached: bool,
+    /// The task's `env`, laid over the base.
+    #[serde(default)]
+    pub own_env: Option<Env>,
+    /// The digests of `base_env`, `own_env` and `stdin`, where those are large. Such a blob is left out if an earlier
+    /// launch on this connection had it, and no `Unshare` has named it since.
+    #[serde(default)]
+    pub shared: [Option<Digest>; 3],
+}
+
+impl Launch {
+    /// In the order of `shared`.
+    pub fn take_blobs(&mut self) -> [Option<Blob>; 3] {
+        [self.base_env.take().map(|env| env.0), self.own_env.take().map(|env| env.0), self.stdin.take()]
+    }
+
+    pub fn put_blobs(&mut self, [base_env, own_env, stdin]: [Option<Blob>; 3]) {
+        (self.base_env, self.own_env, self.stdin) = (base_env.map(Env), own_env.map(Env), stdin);
+    }
 }
 
 /// A notify command: run in /bin/sh, in the user's home, with a minimal login environment.

@@ -19,6 +19,8 @@ pub fn launch(notification: Notification, serial: u64) -> Launch {
         base_env: None,
         env: notification.env,
         stdin: Some(notification.stdin.0.into()),
+        own_env: None,
+        shared: [None; 3],
         cpus: Cpus::ONE,
         memory_limit: None,
         cap: Some(notification.time_limit),

@@ -221,6 +221,7 @@ impl Server {
             Purpose::Control { epoch, .. } if epoch < self.epoch => log::warn!("turned away a former leader"),
             Purpose::Control { epoch, .. } => {
                 link.socket.rename(Source::Control, 0);
+                self.supervisor.inputs().clear();
                 self.control = Some(Control { link, watches_load: false, notifications: FxHashMap::default() });
                 (self.epoch, self.expects_daemon_until) = (epoch, None);
                 self.report(&Report::Hello(Box::new(self.hello())));
@@ -280,7 +281,8 @@ impl Server {
         self.older.iter_mut().for_each(|older| older.pass_on(&request));
         match request {
             Request::Start(_) | Request::Notify(_) if self.stopping => {}
-            Request::Start(launch) => {
+            Request::Start(mut launch) => {
+                self.supervisor.inputs().complete(&mut launch);
                 if !self.results.finished.contains_key(&launch.attempt) && self.unfinished.insert(launch.attempt) {
                     self.supervisor.submit(launch, now);
                 }
@@ -292,6 +294,7 @@ impl Server {
                 self.results.forget(attempt);
                 self.supervisor.ledger().forget(attempt);
             }),
+            Request::Unshare(digests) => digests.iter().for_each(|digest| self.supervisor.inputs().forget(digest)),
             Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => self.tidy(|logs| attempts.into_iter().for_each(|last| logs.remove(last))),

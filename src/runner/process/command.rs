@@ -72,13 +72,16 @@ impl Command {
             ("USER", account.name.as_bytes()),
         ];
         let mut variables: Vec<_> = launch.base_env.as_ref().map_or(login.into(), |base| base.variables().collect());
+        let inherited = variables.len();
+        variables.extend(launch.own_env.iter().flat_map(|env| env.variables()));
+        let sets_pwd = variables[inherited..].iter().any(|(name, _)| *name == "PWD");
         variables.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.0.as_slice())));
         variables.push((Marker::VARIABLE, marker.as_bytes()));
         // The sort is stable, so the last of each name is the one laid on top.
         variables.sort_by_key(|(name, _)| *name);
         let (mut path, mut inherited_pwd) = (LOGIN_PATH, None);
         for &(name, value) in variables.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
-            if name == "PWD" && launch.env.iter().all(|(own, _)| own != name) {
+            if name == "PWD" && !sets_pwd {
                 inherited_pwd = Some(env.starts.len());
             }
             env.push(&[name.as_bytes(), b"=", value])?;

@@ -1,6 +1,7 @@
 //! Every attempt that has been asked for and is not over.
 
 mod capture;
+mod inputs;
 mod orphans;
 mod start;
 mod streams;
@@ -19,7 +20,7 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::capture::Destination;
-use self::{capture::Capture, orphans::Kept, start::Launcher};
+use self::{capture::Capture, inputs::Inputs, orphans::Kept, start::Launcher};
 use super::{
     attempt::Attempt,
     load::Spent,
@@ -107,6 +108,7 @@ impl Supervisor {
                 logs: logs.clone(),
                 ledger: ledger.with_context(|| format!("cannot open the ledger in {}", state.display()))?,
                 spawner: Spawner::new(descriptors, descriptors.slots() as usize + start::NOTIFICATION_SLOTS)?,
+                inputs: Inputs::default(),
                 nothing: File::open("/dev/null")?,
                 incarnation,
                 descriptors,
@@ -130,6 +132,10 @@ impl Supervisor {
 
     pub fn ledger(&mut self) -> &mut Ledger {
         &mut self.launcher.ledger
+    }
+
+    pub fn inputs(&mut self) -> &mut Inputs {
+        &mut self.launcher.inputs
     }
 
     pub fn has_attempts(&self) -> bool {

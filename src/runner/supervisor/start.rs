@@ -5,13 +5,14 @@ use std::{
     io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-        unix::fs::{FileExt, fchown},
+        unix::fs::fchown,
     },
 };
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
-use super::capture::{Capture, Destination};
+use super::{
+    capture::{Capture, Destination},
+    inputs::Inputs,
+};
 use crate::{
     model::Incarnation,
     protocol::runner::Launch,
@@ -31,6 +32,7 @@ pub struct Launcher {
     pub logs: Logs,
     pub ledger: Ledger,
     pub spawner: Spawner,
+    pub inputs: Inputs,
     /// /dev/null.
     pub nothing: File,
     pub incarnation: Incarnation,
@@ -55,7 +57,7 @@ impl Launcher {
         // A pipe that was not the task's own could not be opened as /dev/stdout.
         let give =
             |pipe: BorrowedFd| if account.foreign { fchown(pipe, Some(account.uid.as_raw()), None) } else { Ok(()) };
-        let text = launch.stdin.as_ref().map(|text| memory_file(text.bytes())).transpose()?;
+        let text = self.inputs.open_stdin(launch)?;
         let stdin = match (&text, client) {
             (Some(text), _) => text.as_fd(),
             (None, Some(client)) => {
@@ -81,10 +83,4 @@ impl Launcher {
         let first = self.ledger.start(marker, |entry| self.spawner.spawn(command, stdio, account, folder, entry))?;
         Ok((slot, Tree::new(first, cgroup), capture))
     }
-}
-
-fn memory_file(bytes: &[u8]) -> io::Result<File> {
-    let file = File::from(memfd_create(c"stdin", MFdFlags::MFD_CLOEXEC)?);
-    file.write_all_at(bytes, 0)?;
-    Ok(file)
 }

@@ -1,9 +1,10 @@
 //! Limits count what a request becomes.
 
 use duly::model::{Size, Submission};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::Daemon;
+use crate::harness::{Daemon, until};
 
 fn peak_memory(pid: u32) -> Size {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -90,4 +91,37 @@ fn a_job_takes_no_more_memory_than_its_footprint_says() {
         println!("{body:.60}: took {taken}, and {expected} was expected");
         assert!(taken <= expected + FIXED);
     }
+}
+
+#[test]
+fn running_tasks_hold_the_input_and_variables_that_they_share_once() {
+    const TASKS: usize = 60;
+    let mut daemon = Daemon::start("");
+    let env = serde_json::Map::from_iter((0..10).map(|n| (format!("V{n}"), json!("v".repeat(100_000)))));
+    let script = "echo $(stat -Lc %i /dev/stdin) $(head -c 3) ${#V9} >> seen; flock -s gate true; wc -c >> rest";
+    let defaults = json!({ "command": script, "cpus": 0, "env": env, "stdin": format!("abc{}", "x".repeat(4 << 20)) });
+    let gate = std::fs::File::create(daemon.folder.join("gate")).unwrap();
+    gate.lock().unwrap();
+    let id = daemon.submit(job(defaults, TASKS, |_| json!({})));
+
+    let seen = std::collections::BTreeSet::from_iter(daemon.until_lines("seen", TASKS));
+    assert!(seen.len() == 1 && seen.iter().all(|line| line.ends_with(" abc 100000")), "{seen:?}");
+    let runner = daemon.runner_pid();
+    assert!(peak_memory(runner) < Size(70 << 20), "{}", peak_memory(runner));
+
+    // The next daemon does not know what the runner has.
+    daemon.restart(Signal::SIGKILL);
+    let long = "y".repeat(100_000);
+    for _ in 0..2 {
+        let again = daemon.add(json!({ "command": "wc -c", "cpus": 0, "stdin": long }));
+        daemon.finished(again);
+        assert_eq!(daemon.log(again), "100000\n");
+    }
+    gate.unlock().unwrap();
+    daemon.wait(&[id]);
+    assert_eq!(daemon.until_lines("rest", TASKS), vec![(4 << 20).to_string(); TASKS]);
+    until("the runner has let go of the input", || {
+        let mut open = std::fs::read_dir(format!("/proc/{runner}/fd")).unwrap().flat_map(|fd| fd?.path().read_link());
+        (!open.any(|target| target.to_string_lossy().contains("memfd:stdin"))).then_some(())
+    });
 }

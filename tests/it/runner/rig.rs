@@ -119,6 +119,8 @@ impl Rig {
             base_env: None,
             env: Vec::new(),
             stdin: None,
+            own_env: None,
+            shared: [None; 3],
             cpus: Cpus::ONE,
             memory_limit: None,
             cap: None,
