@@ -31,7 +31,7 @@ export type Cause =
   | { cause: "at" | "backoff"; until: string }
   | { cause: "dependencies"; tasks: number[]; count: number }
   | { cause: "blocked"; tasks: number[] }
-  | { cause: "held" | "disk_full" | "drained" | "no_runner" | "measuring" | "starting" }
+  | { cause: "dependency_removed" | "held" | "disk_full" | "drained" | "no_runner" | "measuring" | "starting" }
   | { cause: "runner_silent"; node: string; started: boolean }
   | { cause: "unfit"; detail: string }
   | { cause: "peak_hours"; until: string | null }

@@ -34,6 +34,9 @@ pub struct Edit {
     /// A new script for /bin/sh
     #[arg(short = 'c', value_name = "SCRIPT", conflicts_with = "words")]
     script: Option<OsString>,
+    /// Take away the dependencies that had to succeed
+    #[arg(long, conflicts_with = "after")]
+    no_after: bool,
     #[command(flatten)]
     fields: Fields,
 }
@@ -49,8 +52,11 @@ pub fn main(verb: Verb, Options { format, targets }: Options, client: &Client) -
     send(client, verb.name(), &targets.alteration(), format, done)
 }
 
-pub fn edit(Edit { options, words, script, fields }: Edit, client: &Client) -> Result<()> {
+pub fn edit(Edit { options, words, script, no_after, fields }: Edit, client: &Client) -> Result<()> {
     let mut set = fields.spec(fields::command(script, words))?;
+    if no_after {
+        set.after = Some(Vec::new());
+    }
     ensure!(set != TaskSpec::default(), "nothing to change; give a field such as --within 1h, or a command after --");
     origin::localise(&mut set, false)?;
     send(client, "edit", &Alteration { set: Some(set), ..options.targets.alteration() }, options.format, "changed")

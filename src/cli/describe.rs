@@ -91,6 +91,7 @@ fn remark(task: &TaskView, now: Wall) -> String {
         (.., Some(Cause::Backoff { until }), _) => format!("retries at {}", until.brief(now)),
         (.., Some(Cause::Dependencies { tasks, .. }), _) => format!("after {}", some(tasks)),
         (.., Some(Cause::Blocked { tasks }), _) => format!("by {}", some(tasks)),
+        (.., Some(Cause::DependencyRemoved), _) => "a dependency was removed".into(),
         (.., Some(Cause::Unfit { .. }), _) => "over the budget".into(),
         (State::Queued, .., Some(time)) if task.late => {
             console::style(format!("late by {}", (now - time).rounded())).red().to_string()

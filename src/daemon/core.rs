@@ -267,6 +267,9 @@ impl Core {
             if let Change::Edit(task) = &change {
                 self.watchers.wake(task.outline.id);
             }
+            if let Change::Dependencies(id, _) = &change {
+                self.watchers.wake(*id);
+            }
             self.outbox.store(Entry::Change(change), self.now.steady);
         }
         output.actions.into_iter().for_each(|action| self.carry_out(action));

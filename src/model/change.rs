@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, AttemptId, Cpus, Digest, Firings, Id, Job, JobSpec, Key, Node, Order, Outline, Owner, Progress, Size,
-    Span, Task, Time,
+    Attempt, AttemptId, Cpus, Dependency, Digest, Firings, Id, Job, JobSpec, Key, Node, Order, Outline, Owner,
+    Progress, Size, Span, Task, Time,
 };
 
 /// Each writes or removes whole records, and later ones win.
@@ -19,6 +19,8 @@ pub enum Change {
     Task(Box<Task>),
     /// In place of the task of its id.
     Edit(Box<Task>),
+    /// In place of those of the task of this id.
+    Dependencies(Id, Vec<Dependency>),
     Progress(Id, Progress),
     Attempt(Box<Attempt>),
     RemoveAttempt(AttemptId),

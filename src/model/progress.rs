@@ -100,6 +100,9 @@ pub struct Progress {
     pub warned: bool,
     /// Its attempt has been told to end.
     pub cancelling: bool,
+    /// A dependency that had to succeed was removed without having done so. Store format 1 did not record this.
+    #[serde(default)]
+    pub lost_dependency: Option<bool>,
 }
 
 impl Progress {
@@ -114,7 +117,12 @@ impl Progress {
             late: false,
             warned: false,
             cancelling: false,
+            lost_dependency: Some(false),
         }
+    }
+
+    pub fn has_lost_dependency(&self) -> bool {
+        self.lost_dependency == Some(true)
     }
 
     /// The tolerance that it has used up by `now`.

@@ -36,6 +36,8 @@ pub enum Cause {
     Blocked {
         tasks: Vec<Id>,
     },
+    /// A task that it needed to succeed was removed without having done so.
+    DependencyRemoved,
     Held,
     /// It no longer fits the budgets.
     Unfit {
@@ -160,6 +162,11 @@ impl Cause {
                     "Blocked: it depends on {}, which did not succeed. `duly retry` resumes from there.",
                     list(tasks)
                 )
+            }
+            Self::DependencyRemoved => {
+                "It cannot run: a task that it depends on was removed without having succeeded. \
+                To run it all the same, use `duly edit` with `--after` or `--no-after`, then `duly retry`."
+                    .into()
             }
             Self::Held => "Held: `duly release` lets it go.".into(),
             Self::Unfit { detail } => format!("Held: it {detail}. Edit it or raise the budget, then release it."),

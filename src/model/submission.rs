@@ -12,7 +12,6 @@ use super::{
 
 pub const MAX_REQUEST: Size = Size(128 << 20);
 pub const MAX_JOB_TASKS: usize = 1_000_000;
-pub const MAX_DEPENDENCIES: usize = 10_000_000;
 /// For names, keys, locks and labels.
 const MAX_LABEL: usize = 1024;
 const MAX_LOCKS: usize = 100;
@@ -79,7 +78,11 @@ impl Draft {
 pub struct Import {
     /// Kept unless it has been given out here.
     pub id: Id,
+    /// It goes ahead of submissions with lower ids, because one of those waits for it.
+    pub early: bool,
     pub submitted: Now,
+    /// As `Job::incomplete`.
+    pub incomplete: bool,
     /// For each task. None may be running or paused, and the scheduler corrects the ids in the attempts.
     pub history: Arc<Vec<(Progress, Vec<Attempt>)>>,
 }

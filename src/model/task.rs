@@ -65,10 +65,11 @@ impl Terms {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dependency {
+    /// A task, or a whole job.
     pub task: Id,
     /// Any end will do.
     pub any: bool,
-    /// How much that task had been delayed before this one was submitted, which this one's tolerance need not bear.
+    /// How much that task or job had been delayed before this one was submitted, which this one's tolerance need not bear.
     pub excused: Span,
 }
 
@@ -161,8 +162,20 @@ pub struct Job {
     pub periodic: bool,
     pub submitted: Now,
     pub size: u32,
-    /// False while its tasks are being stored. Recovery drops such a job.
+    /// False while its tasks are being stored, and once it has been replaced. Recovery drops such a job.
     pub published: bool,
+    /// One of its tasks was removed without having succeeded, so the job as a whole never will.
+    #[serde(default)]
+    pub incomplete: bool,
+    #[serde(default)]
+    pub replaced_by: Option<Successor>,
+}
+
+/// The job that gets the keys and the dependents of one that was replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Successor {
+    pub id: Id,
+    pub fingerprint: Digest,
 }
 
 impl Job {

@@ -44,6 +44,9 @@ pub struct ExportedJob {
     pub id: Id,
     pub name: Option<String>,
     pub key: Option<String>,
+    /// One of its tasks was removed without having succeeded, so what must come after the job never runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -55,8 +58,11 @@ pub struct ExportedTask {
     pub submitted_at: Wall,
     /// A schedule submitted it.
     pub periodic: bool,
-    /// Dependencies are ids.
+    /// Dependencies are ids of tasks and jobs. One in `after` that is not in the file counts as not having succeeded.
     pub spec: TaskSpec,
+    /// A dependency that had to succeed was removed without having done so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost_dependency: bool,
     /// The number of its base environment.
     pub environment: Option<u64>,
     pub state: State,

@@ -5,7 +5,10 @@ use rustc_hash::FxHashMap;
 use super::{graph::SEARCH_BOUND, lifecycle::Lifecycle};
 use crate::model::{Dependency, Id, Span, State, Time};
 
-/// It remembers what it has worked out, so that asking about every task of a job takes linear time.
+/// A job's delay is the worst among a sample of its unfinished tasks: this many in each state, the oldest first.
+const SAMPLE: usize = 16;
+
+/// It remembers what it has worked out, so that asking about many tasks takes linear time.
 pub struct Delays<'a> {
     life: &'a Lifecycle,
     now: Time,
@@ -19,30 +22,39 @@ impl<'a> Delays<'a> {
         Self { life, now, known: FxHashMap::default(), room: SEARCH_BOUND }
     }
 
-    /// A task, or the kept tasks of a job, each with its delay.
-    pub fn of(&mut self, id: Id) -> Vec<(Id, Span)> {
-        let ids = self.life.tasks.job(id).map_or(id.0..=id.0, |entry| entry.job.tasks());
-        self.room += ids.clone().count();
-        ids.map(Id).filter_map(|task| Some((task, self.delay(task)?))).collect()
-    }
-
-    /// Counting what its unfinished dependencies have passed down so far.
-    fn delay(&mut self, id: Id) -> Option<Span> {
-        let Lifecycle { tasks, graph, .. } = self.life;
+    /// Of a task or a job, counting what its unfinished dependencies have passed down so far.
+    pub fn of(&mut self, id: Id) -> Span {
+        self.room += 1;
         let mut stack = vec![(id, false)];
-        while let Some((task, looked_into)) = stack.pop() {
-            let Some(entry) = tasks.get(task).filter(|_| !self.known.contains_key(&task)) else { continue };
-            let parents = if entry.progress.state == State::Waiting { graph.parents(task) } else { &[] };
-            if !looked_into && !parents.is_empty() && self.room > 0 {
+        while let Some((next, looked_into)) = stack.pop() {
+            if self.known.contains_key(&next) {
+                continue;
+            }
+            let sources = self.sources(next);
+            if !looked_into && !sources.is_empty() && self.room > 0 {
                 self.room -= 1;
-                stack.push((task, true));
-                stack.extend(parents.iter().map(|edge| (edge.task, false)));
+                stack.push((next, true));
+                stack.extend(sources.iter().map(|edge| (edge.task, false)));
             } else {
+                let own = self.life.tasks.get(next).map_or(Span::ZERO, |entry| entry.progress.delay_at(self.now));
                 let passed_down = |edge: &Dependency| Some(*self.known.get(&edge.task)? - edge.excused);
-                let worst = parents.iter().filter_map(passed_down).fold(entry.progress.delay_at(self.now), Span::max);
-                self.known.insert(task, worst);
+                self.known.insert(next, sources.iter().filter_map(passed_down).fold(own, Span::max));
             }
         }
-        self.known.get(&id).copied()
+        self.known[&id]
+    }
+
+    /// Where a waiting task, or a job, gets its delay from.
+    fn sources(&self, id: Id) -> Vec<Dependency> {
+        let Lifecycle { tasks, graph, .. } = self.life;
+        match tasks.state(id) {
+            Some(State::Waiting) => graph.parents(id).iter().take(SEARCH_BOUND).copied().collect(),
+            Some(_) => Vec::new(),
+            None => {
+                let unfinished = State::ALL.into_iter().filter(|state| !state.has_ended());
+                let sample = unfinished.flat_map(|state| tasks.of_job(id, state).take(SAMPLE));
+                sample.map(|task| Dependency { task, any: false, excused: Span::ZERO }).collect()
+            }
+        }
     }
 }

@@ -1,50 +1,45 @@
 //! Accepting or refusing submissions: keys, limits, budgets and dependencies on earlier tasks.
 
-use std::{
-    collections::{VecDeque, btree_map::Entry},
-    ops::RangeInclusive,
-};
+use std::{collections::VecDeque, ops::RangeInclusive};
 
 use itertools::Itertools;
 
 use super::{
     CHUNK,
+    cycles::find_dependent,
     delays::Delays,
     edit::overwrite,
-    keys::Keys,
+    ids::Ids,
+    keys::{Keys, is_kept},
     lifecycle::Lifecycle,
     output::{Accepted, Action, Ticket},
+    replacement::{self, Replacement},
     staging::{Earlier, Staging},
 };
 use crate::model::{
-    Change, Code, Id, Key, MAX_DEPENDENCIES, Now, Owner, Refusal, Selection, Settings, State, Submission, Target,
+    Change, Code, Id, Key, Now, Owner, Refusal, Selection, Settings, State, Submission, Successor, Target,
 };
 
 #[derive(Default)]
 pub struct Intake {
     pub keys: Keys,
-    last_id: Id,
+    ids: Ids,
     /// Large jobs, which take turns.
     stagings: VecDeque<Staging>,
     /// Jobs that a crash left unpublished, each with the records still to be removed.
     debris: Vec<(Id, RangeInclusive<u64>)>,
 }
 
-pub struct Receipt {
-    pub id: Id,
-    /// A job that this one replaces, and that is now to be removed.
-    pub superseded: Option<Id>,
-}
-
 impl Intake {
     pub fn restore_last_id(&mut self, id: Id) {
-        self.last_id = id;
+        self.ids.last = id;
     }
 
     /// Part of recovery. Returns the jobs that are dropped.
     pub fn drop_unpublished(&mut self, life: &mut Lifecycle) -> Vec<Id> {
         let unpublished = life.tasks.jobs.values().filter(|entry| !entry.job.published);
-        self.debris = unpublished.map(|entry| (entry.job.id, entry.job.tasks())).collect();
+        let unpublished = Vec::from_iter(unpublished.map(|entry| entry.job.clone()));
+        self.debris = unpublished.iter().map(|job| (job.id, job.tasks())).collect();
         for (job, tasks) in self.debris.clone() {
             life.tasks.remove_job(job);
             for id in tasks.map(Id) {
@@ -53,6 +48,7 @@ impl Intake {
                 life.timers.forget(id);
             }
         }
+        unpublished.iter().for_each(|job| replacement::recover(job, &mut self.keys, life));
         let dropped: Vec<_> = self.debris.iter().map(|(job, _)| *job).collect();
         self.keys.revoke(&dropped, life);
         dropped
@@ -61,7 +57,7 @@ impl Intake {
     /// The ids that were given out and are no task's now, as inclusive ranges.
     pub fn gone(&self, life: &Lifecycle) -> Vec<(Id, Id)> {
         let kept = life.tasks.select(&Selection::default()).0 | &life.pinned;
-        let edges = [0].into_iter().chain(&kept).chain([self.last_id.0 + 1]).tuple_windows();
+        let edges = [0].into_iter().chain(&kept).chain([self.ids.last.0 + 1]).tuple_windows();
         edges
             .filter(|(before, after)| before + 1 < *after)
             .map(|(before, after)| (Id(before + 1), Id(after - 1)))
@@ -98,12 +94,12 @@ impl Intake {
         settings: &Settings,
         life: &mut Lifecycle,
         now: Now,
-    ) -> Result<Receipt, Refusal> {
-        let known = submission.keys.iter().find_map(|digest| self.keys.get(*digest, &life.tasks, now));
+    ) -> Result<Id, Refusal> {
+        let known = self.known_key(&submission, life, now)?;
         let replaceable = known.filter(|key| submission.replace && is_unstarted(key, &submission, life));
         match (known, replaceable) {
             (_, Some(key @ Key { size: None, .. })) => {
-                overwrite(key.id, now, &submission, life, now)?;
+                overwrite(key.id, now, &submission, true, life, now)?;
                 if life.tasks.state(key.id) == Some(State::Cancelled) {
                     life.revive(key.id, now);
                 }
@@ -115,15 +111,29 @@ impl Intake {
             (Some(key), None) if key.fingerprint == submission.fingerprint => {
                 Ok(self.answer_matched(ticket, key, life))
             }
-            (Some(key), None) => Err(key_conflict(key.id, submission.replace)),
-            _ => {
-                let id = self.accept(ticket, submission, settings, life, now)?;
-                Ok(Receipt { id, superseded: replaceable.map(|key| key.id) })
-            }
+            (Some(key), None) => Err(key_conflict(key.id, submission.replace, life)),
+            _ => self.accept(ticket, submission, replaceable.map(|key| key.id), settings, life, now),
         }
     }
 
-    fn answer_matched(&mut self, ticket: Option<Ticket>, Key { id, size, .. }: Key, life: &mut Lifecycle) -> Receipt {
+    /// The first of a submission's keys that is in use. With `replace` it is one that stands for something that is
+    /// still there, if any does, and only one thing can be replaced.
+    fn known_key(&self, submission: &Submission, life: &Lifecycle, now: Now) -> Result<Option<Key>, Refusal> {
+        let known = || submission.keys.iter().filter_map(|digest| self.keys.get(*digest, &life.tasks, now));
+        if !submission.replace {
+            return Ok(known().next());
+        }
+        let mut kept = known().filter(|key| is_kept(key, &life.tasks)).dedup_by(|one, other| one.id == other.id);
+        match (kept.next(), kept.next()) {
+            (Some(Key { id: one, .. }), Some(Key { id: other, .. })) => {
+                let advice = "and only one can be replaced; remove the other, or use other keys";
+                Err(Refusal::new(Code::Conflict, format!("the job's keys stand for {one} and {other}, {advice}")))
+            }
+            (first, _) => Ok(first.or_else(|| known().next())),
+        }
+    }
+
+    fn answer_matched(&mut self, ticket: Option<Ticket>, Key { id, size, .. }: Key, life: &mut Lifecycle) -> Id {
         match self.stagings.iter_mut().find(|staging| staging.id == id) {
             Some(staging) => staging.tickets.extend(ticket.map(|ticket| (ticket, false))),
             None => {
@@ -131,30 +141,42 @@ impl Intake {
                 life.out.actions.extend(ticket.map(answer));
             }
         }
-        Receipt { id, superseded: None }
+        id
     }
 
     fn accept(
         &mut self,
         ticket: Option<Ticket>,
         submission: Submission,
+        replaced: Option<Id>,
         settings: &Settings,
         life: &mut Lifecycle,
         now: Now,
     ) -> Result<Id, Refusal> {
         // What is imported was accepted once, and is held if it does not fit here.
         if submission.import.is_none() {
-            self.check_limits(&submission, settings, life)?;
+            self.check_limits(&submission, replaced, settings, life)?;
             check_fit(&submission, life)?;
         }
         let earlier = earlier(&submission, life, now)?;
+        if let Some(old) = replaced
+            && let Some(parent) = find_dependent(earlier.keys().copied(), old, life)
+        {
+            let advice = "as that is, or waits for, the job that it replaces";
+            return Err(Refusal::invalid(format!("the job cannot depend on {parent}, {advice} ({old})")));
+        }
 
-        let id = Id(self.last_id.0 + 1).max(submission.import.as_ref().map_or(Id(0), |import| import.id));
+        let id = self.ids.give_out(&submission);
+        life.out.change(Change::LastId(self.ids.last));
         let mut staging = Staging::new(id, submission, earlier, life, now);
-        self.last_id = Id(id.0 + u64::from(staging.size().unwrap_or(0)));
-        life.out.change(Change::LastId(self.last_id));
-        for key in (0..).map_while(|index| staging.key(index, now)) {
-            self.keys.insert(key);
+        let mut keys = Vec::from_iter((0..).map_while(|index| staging.key(index, now)));
+        let is_shared = |key: &mut Key| self.keys.get(key.digest, &life.tasks, now).map(|old| old.id) == replaced;
+        let shared = if replaced.is_some() { keys.extract_if(.., is_shared).collect() } else { Vec::new() };
+        keys.iter().chain(&shared).for_each(|key| self.keys.insert(*key));
+        if let Some(old) = replaced {
+            staging.submission.keys = keys.iter().map(|key| key.digest).collect();
+            let successor = Successor { id, fingerprint: staging.submission.fingerprint };
+            staging.replacement = Some(Replacement::begin(old, successor, shared, life));
         }
         staging.tickets.extend(ticket.map(|ticket| (ticket, true)));
         if !staging.step(life, now) {
@@ -164,8 +186,15 @@ impl Intake {
         Ok(id)
     }
 
-    fn check_limits(&self, submission: &Submission, settings: &Settings, life: &Lifecycle) -> Result<(), Refusal> {
+    fn check_limits(
+        &self,
+        submission: &Submission,
+        replaced: Option<Id>,
+        settings: &Settings,
+        life: &Lifecycle,
+    ) -> Result<(), Refusal> {
         let owner = &submission.owner;
+        let leaving = replaced.and_then(|job| life.tasks.job(job)).map_or(0, |entry| entry.counts.unfinished());
         let coming = |whose: Option<&Owner>| {
             let staged = self.stagings.iter().filter(|staging| whose.is_none_or(|o| *o == staging.submission.owner));
             staged.map(Staging::outstanding).sum::<u64>() + submission.tasks.len() as u64
@@ -174,8 +203,8 @@ impl Intake {
             let message = format!("this would make {total} unfinished tasks, over the limit of {limit}");
             Err(Refusal::new(Code::TooMany, message))
         };
-        let total = life.tasks.counts.unfinished() + coming(None);
-        let own = life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished) + coming(Some(owner));
+        let total = life.tasks.counts.unfinished() + coming(None) - leaving;
+        let own = life.tasks.owners.get(owner).map_or(0, |owned| owned.unfinished) + coming(Some(owner)) - leaving;
         // One owner who fills the queue must not lock the others out.
         if total > settings.max_tasks && own > settings.max_tasks / 100 {
             return refusal(total, format!("{} (`max_tasks`)", settings.max_tasks));
@@ -195,8 +224,9 @@ fn is_unstarted(key: &Key, submission: &Submission, life: &Lifecycle) -> bool {
     }
 }
 
-fn key_conflict(id: Id, replace: bool) -> Refusal {
+fn key_conflict(id: Id, replace: bool, life: &Lifecycle) -> Refusal {
     let advice = match replace {
+        true if life.tasks.jobs.get(&id).is_some_and(|entry| entry.filling) => "it is still being stored, so try again",
         true => "it can no longer be replaced, so use another key",
         false => "use another key, or --replace if it has not started",
     };
@@ -212,34 +242,36 @@ pub fn check_fit(submission: &Submission, life: &Lifecycle) -> Result<(), Refusa
 }
 
 fn earlier(submission: &Submission, life: &Lifecycle, now: Now) -> Result<Earlier, Refusal> {
-    let (mut earlier, mut delays, mut total) = (Earlier::new(), Delays::new(life, now.steady), 0);
-    for (index, draft) in submission.tasks.iter().enumerate() {
-        for (target, _) in &draft.after {
-            let Target::Earlier(id) = *target else { continue };
-            total += match earlier.entry(id) {
-                Entry::Occupied(tasks) => tasks.get().len(),
-                Entry::Vacant(place) => {
-                    check_dependency(id, submission, index, life)?;
-                    place.insert(delays.of(id)).len()
-                }
-            };
-            if total > MAX_DEPENDENCIES {
-                let message = format!(
-                    "counting each task of the jobs that it is after, the job is over the limit of {MAX_DEPENDENCIES} dependencies"
-                );
-                return Err(Refusal::new(Code::TooLarge, message));
-            }
+    let (mut earlier, mut delays) = (Earlier::new(), Delays::new(life, now.steady));
+    let drafts = submission.tasks.iter().enumerate().dedup_by(|(_, one), (_, other)| one.after == other.after);
+    for (index, draft) in drafts {
+        for &(target, any) in draft.after.iter() {
+            let Target::Earlier(id) = target else { continue };
+            check_dependency(id, any, submission, index, life)?;
+            earlier.entry(id).or_insert_with(|| delays.of(id));
         }
     }
     Ok(earlier)
 }
 
 /// Whether the submission's task at `index` may wait for `id`.
-pub fn check_dependency(id: Id, submission: &Submission, index: usize, life: &Lifecycle) -> Result<(), Refusal> {
+pub fn check_dependency(
+    id: Id,
+    any: bool,
+    submission: &Submission,
+    index: usize,
+    life: &Lifecycle,
+) -> Result<(), Refusal> {
+    let is_incomplete = || life.tasks.job(id).is_some_and(|entry| entry.job.incomplete);
     let (code, fault) = match life.tasks.owner(id) {
         None => (Code::NotFound, "and there is no such task or job".into()),
         // It would pass its tolerance on, and so change another's task.
         Some(owner) if *owner != submission.owner => (Code::Forbidden, format!("which is {owner}'s")),
+        Some(_) if life.replaced.contains(id.0) => (Code::NotFound, "which is being replaced by a new job".into()),
+        Some(_) if !any && submission.import.is_none() && is_incomplete() => {
+            let fault = "which can never succeed, as one of its tasks was removed before it had; name the other tasks";
+            (Code::NotFound, fault.into())
+        }
         Some(_) => return Ok(()),
     };
     Err(Refusal::new(code, format!("{} depends on {id}, {fault}", submission.label(index))).at(index))

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::{CHUNK, lifecycle::Lifecycle, tasks::Tasks};
-use crate::model::{Change, Digest, Id, Key, Now, Span, Time};
+use crate::model::{Change, Digest, Id, Key, Now, Span, Successor, Time};
 
 const SHORTEST_LIFE: Span = Span::DAY;
 
@@ -39,6 +39,16 @@ impl Keys {
         life.out.changes.extend(revoked.map(|ByDigest(key)| Change::RemoveKey(key.digest)));
     }
 
+    /// Makes the keys of a job that was replaced stand for the new one.
+    pub fn hand_over(&mut self, old: Id, Successor { id, fingerprint }: Successor, life: &mut Lifecycle) {
+        let size = life.tasks.jobs.get(&id).map(|entry| entry.job.size);
+        for ByDigest(key) in Vec::from_iter(self.keys.iter().filter(|ByDigest(key)| key.id == old).copied()) {
+            let key = Key { id, fingerprint, size, ..key };
+            self.insert(key);
+            life.out.change(Change::Key(key));
+        }
+    }
+
     pub fn next_due(&self) -> Option<Time> {
         // Late, so that sweeps are few.
         if self.unswept > 0 { Some(Time::MIN) } else { self.due.map(|due| due + Span::HOUR) }
@@ -66,11 +76,15 @@ impl Keys {
     }
 }
 
+/// Whether the task or job that a key stands for is still there.
+pub fn is_kept(key: &Key, tasks: &Tasks) -> bool {
+    tasks.get(key.id).is_some() || tasks.jobs.contains_key(&key.id)
+}
+
 /// When to look at it again, if it is still good.
 fn good_until(key: &Key, tasks: &Tasks, now: Now) -> Option<Time> {
-    let is_kept = tasks.get(key.id).is_some() || tasks.jobs.contains_key(&key.id);
     let young = Some(key.created + SHORTEST_LIFE).filter(|end| now.steady < *end);
-    young.or(is_kept.then(|| now.steady + SHORTEST_LIFE))
+    young.or(is_kept(key, tasks).then(|| now.steady + SHORTEST_LIFE))
 }
 
 #[derive(Clone, Copy)]

@@ -9,16 +9,17 @@ use std::{
 use roaring::RoaringTreemap;
 
 use super::{
-    CHUNK,
-    graph::Graph,
+    budget::Budget,
+    graph::{Graph, Obstacles},
     output::{Action, Output, Tally},
     policy::{Candidate, Policy},
+    removal::lose_dependency,
     tasks::Tasks,
     timers::{Due, Timers},
 };
 use crate::model::{
-    AttemptId, Change, Dependency, End, Id, Node, Notice, Now, Outcome, Outline, Owner, Progress, Queue, Settings,
-    Span, State, Terms, Time, Topic,
+    Change, Dependency, End, Id, Job, Node, Notice, Now, Outcome, Outline, Owner, Progress, Queue, Settings, Span,
+    State, Terms, Time, Topic,
 };
 
 pub struct Lifecycle {
@@ -29,6 +30,8 @@ pub struct Lifecycle {
     pub out: Output,
     /// Tasks that a bulk order has yet to reach. They are neither queued nor started meanwhile.
     pub ordered: RoaringTreemap,
+    /// Jobs that are being replaced, and their tasks. Only the replacement removes them, and none starts.
+    pub replaced: RoaringTreemap,
     /// The tasks of jobs that are on their way in, and those that they depend on. They are not removed meanwhile.
     pub pinned: RoaringTreemap,
     /// Jobs of schedules that have ended since the schedules last looked.
@@ -48,6 +51,7 @@ impl Lifecycle {
             policy: Policy::new(settings),
             out: Output::default(),
             ordered: RoaringTreemap::new(),
+            replaced: RoaringTreemap::new(),
             pinned: RoaringTreemap::new(),
             ended_runs: Vec::new(),
             avoided: BTreeMap::new(),
@@ -59,15 +63,27 @@ impl Lifecycle {
         self.tasks.get(id).expect("only known tasks are moved").progress
     }
 
+    /// Whether a task is kept from starting until some bulk work has reached it.
+    pub fn is_suspended(&self, id: Id) -> bool {
+        self.ordered.contains(id.0) || self.replaced.contains(id.0)
+    }
+
+    /// Whether a task is kept from being removed until a large submission is all in.
+    pub fn is_pinned(&self, id: Id) -> bool {
+        self.pinned.contains(id.0) || self.replaced.contains(id.0)
+    }
+
     /// Takes in a task whose dependencies are all in the table.
     pub fn add(&mut self, outline: Outline, progress: Option<Progress>, now: Now) {
         let id = outline.id;
         self.restore(outline, progress, now);
         self.tasks.index(id);
         self.graph.link(id, &self.tasks);
-        // It comes from an export, and what blocked it has been removed: see `remove`.
-        if self.progress(id).state == State::Blocked && self.graph.obstacles(id).failed == 0 {
-            self.enter(id, State::Cancelled, now);
+        // It comes from an export, and a dependency is missing here.
+        let progress = self.progress(id);
+        if progress.has_lost_dependency() || (progress.state == State::Blocked && self.graph.obstacles(id).failed == 0)
+        {
+            lose_dependency(id, self, now);
         }
         self.settle(id, now);
     }
@@ -90,12 +106,26 @@ impl Lifecycle {
     }
 
     pub fn link_restored(&mut self) {
-        for id in self.tasks.ids() {
-            self.tasks.index(id);
-            self.graph.link(id, &self.tasks);
-        }
+        let ids = self.tasks.ids();
+        ids.iter().for_each(|id| self.tasks.index(*id));
         for job in Vec::from_iter(self.tasks.jobs.keys().copied()) {
             self.tasks.filled(job);
+        }
+        for id in ids {
+            self.graph.link(id, &self.tasks);
+            self.infer_lost_dependency(id);
+        }
+    }
+
+    /// Under store format 1, the only trace of a lost dependency is that it is missing, and that its dependent was
+    /// cancelled before it had started.
+    fn infer_lost_dependency(&mut self, id: Id) {
+        let progress = self.progress(id);
+        if progress.lost_dependency.is_none() {
+            let is_missing = |edge: &Dependency| !edge.any && self.tasks.owner(edge.task).is_none();
+            let never_ran = progress.state == State::Cancelled && progress.attempts == 0;
+            let lost_dependency = Some(never_ran && self.graph.parents(id).iter().any(is_missing));
+            self.tasks.update(id, Progress { lost_dependency, ..progress });
         }
     }
 
@@ -119,7 +149,8 @@ impl Lifecycle {
 
     /// A bounded step in following up on time that has passed and on tasks that have moved.
     pub fn advance(&mut self, now: Now) {
-        for _ in 0..CHUNK {
+        let mut budget = Budget::new(&self.graph);
+        while budget.take(&self.graph) {
             match self.timers.pop_due(now) {
                 Some(Due::At(id)) if self.tasks.state(id) == Some(State::Waiting) => {
                     let progress = self.progress(id);
@@ -130,16 +161,15 @@ impl Lifecycle {
                 None => break,
             }
         }
-        for _ in 0..CHUNK {
+        let mut budget = Budget::new(&self.graph);
+        while budget.take(&self.graph) {
             let Some(id) = self.unsettled.pop_front() else { break };
             self.settle(id, now);
         }
         let Self { graph, tasks, policy, .. } = self;
         graph.set_cpus(policy.cpus());
-        for _ in 0..CHUNK {
-            if graph.is_settled() {
-                break;
-            }
+        let mut budget = Budget::new(graph);
+        while !graph.is_settled() && budget.take(graph) {
             graph.inherit(tasks, |id, inherited| {
                 if tasks.state(id).is_some_and(|state| state == State::Queued || state.is_active()) {
                     policy.inherit(id, inherited, now);
@@ -158,14 +188,15 @@ impl Lifecycle {
         let Some(state @ (State::Waiting | State::Queued | State::Blocked)) = self.tasks.state(id) else { return };
         let obstacles = self.graph.obstacles(id);
         let waits = obstacles.open > 0 || self.timers.at(id).is_some();
+        let is_blocked = obstacles.failed > 0 || self.progress(id).has_lost_dependency();
         match state {
-            State::Blocked if obstacles.failed > 0 => return,
-            _ if obstacles.failed > 0 => return self.enter(id, State::Blocked, now),
+            State::Blocked if is_blocked => return,
+            _ if is_blocked => return self.enter(id, State::Blocked, now),
             State::Queued if !waits => return,
             State::Waiting => {}
             _ => self.enter(id, State::Waiting, now),
         }
-        if waits || self.ordered.contains(id.0) {
+        if waits || self.is_suspended(id) {
             return;
         }
         match self.progress(id).since {
@@ -229,8 +260,8 @@ impl Lifecycle {
         self.set(id, self.entering(id, state, now));
     }
 
-    /// Has a task that the policy has admitted wait for its bulk order instead. Taking all the tasks of such an order
-    /// out of the queues when it is given would hold the loop for long.
+    /// Has a task that the policy has admitted wait instead, because it is suspended. Taking all such tasks out of the
+    /// queues when they are suspended would hold the loop for long.
     pub fn turn_back(&mut self, id: Id, now: Now) {
         self.policy.finish(id, &End::bare(now.wall, Outcome::Cancelled), now);
         self.set(id, self.entering(id, State::Waiting, now));
@@ -246,9 +277,12 @@ impl Lifecycle {
     pub fn set(&mut self, id: Id, new: Progress) {
         let entry = self.tasks.get(id).expect("only known tasks are moved");
         let (old, job) = (entry.progress.state, entry.job(id));
+        let old_job = job.filter(|_| old.has_ended() || new.state.has_ended());
+        let old_job = old_job.map(|job| (job, Obstacles::of(job, &self.tasks)));
         self.tasks.update(id, new);
         self.out.change(Change::Progress(id, new));
-        self.graph.moved(id, old, Some(new.state), |child| self.unsettled.push_back(child));
+        self.moved(id, Obstacles::of_task(old));
+        old_job.inspect(|(job, old)| self.moved(*job, *old));
         if (old == State::Waiting) != (new.state == State::Waiting) {
             self.graph.reconsider(id);
         }
@@ -259,44 +293,31 @@ impl Lifecycle {
         }
     }
 
-    pub fn announce_if_ended(&mut self, job: Id) {
+    /// Tells the dependents of a task or a job, which was this much of an obstacle to them, that it has changed.
+    fn moved(&mut self, id: Id, old: Obstacles) {
+        self.graph.moved(id, old, Obstacles::of(id, &self.tasks), |child| self.unsettled.push_back(child));
+    }
+
+    /// All of a job's tasks are in the table now.
+    pub fn filled(&mut self, job: Id) {
+        let old = Obstacles::of(job, &self.tasks);
+        self.tasks.filled(job);
+        self.moved(job, old);
+        self.announce_if_ended(job);
+    }
+
+    /// Changes a job's record, and stores it.
+    pub fn update_job(&mut self, id: Id, change: impl FnOnce(&mut Job)) {
+        let job = &mut self.tasks.jobs.get_mut(&id).expect("only known jobs are changed").job;
+        change(job);
+        self.out.change(Change::Job(job.clone()));
+    }
+
+    fn announce_if_ended(&mut self, job: Id) {
         let Some(entry) = self.tasks.job(job).filter(|entry| entry.ended().is_some()) else { return };
         self.out.act(Action::Ended(job));
         let schedule = entry.job.name.as_ref().filter(|_| entry.job.periodic);
         self.ended_runs.extend(schedule.map(|name| (entry.job.owner.clone(), name.clone())));
-    }
-
-    /// Removes a task that has no attempt under way, and its job if that is then empty. Unless it succeeded, whatever
-    /// needed it to is cancelled, since nothing would be left to say that it is blocked.
-    pub fn remove(&mut self, id: Id, now: Now) {
-        let is_open = !self.progress(id).state.has_ended();
-        if is_open {
-            self.enter(id, State::Cancelled, now);
-        }
-        for Dependency { task: child, any, .. } in Vec::from_iter(self.graph.children(id).copied()) {
-            match self.tasks.state(child) {
-                Some(State::Waiting | State::Held | State::Blocked) if !any => self.enter(child, State::Cancelled, now),
-                // Nor would anything say that it has had to wait until now.
-                Some(State::Waiting) if is_open => self.enter(child, State::Waiting, now),
-                _ => {}
-            }
-        }
-        let entry = self.tasks.remove(id);
-        self.graph.moved(id, entry.progress.state, None, |_| {});
-        self.graph.forget(id);
-        self.timers.forget(id);
-        self.out.change(Change::RemoveTask(id));
-        if entry.progress.attempts > 0 {
-            self.out.act(Action::RemoveLogs(AttemptId { task: id, number: entry.progress.attempts }));
-        }
-        entry.job(id).inspect(|job| self.remove_if_empty(*job));
-    }
-
-    pub fn remove_if_empty(&mut self, job: Id) {
-        if self.tasks.job(job).is_some_and(|entry| entry.counts.total() == 0) {
-            self.tasks.remove_job(job);
-            self.out.change(Change::RemoveJob(job));
-        }
     }
 
     /// It is not stored: aging finds it again after a restart.

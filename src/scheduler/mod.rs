@@ -4,10 +4,13 @@
 //! output's changes are committed together, and only then are its actions carried out.
 
 mod attempts;
+mod budget;
+mod cycles;
 mod delays;
 mod edit;
 mod graph;
 mod id_map;
+mod ids;
 mod intake;
 mod keys;
 mod lifecycle;
@@ -16,6 +19,8 @@ mod output;
 pub mod plan;
 pub mod policy;
 mod recurrence;
+mod removal;
+mod replacement;
 pub mod replay;
 mod retention;
 mod staging;
@@ -42,8 +47,8 @@ use crate::model::{
     Selection, Settings, Size, Span, Submission, Time, Verb, Wall,
 };
 
-/// How many tasks one step of any bulk work touches.
-const CHUNK: usize = 1024;
+/// How many tasks one step of any bulk work touches. In the scheduler's own tests, a small job takes several steps.
+const CHUNK: usize = if cfg!(test) { 4 } else { 1024 };
 /// What an order stores for each task that it moves.
 const PROGRESS_BYTES: u64 = 50;
 
@@ -73,6 +78,8 @@ pub struct Scheduler {
     orders: Orders,
     recurrence: Recurrence,
     drained: Drained,
+    /// Retention has begun on a batch of old tasks, and has not got through it.
+    is_expiring: bool,
     /// By how much finished tasks may seem older than they are.
     doubt: Span,
     storage: Storage,
@@ -88,6 +95,7 @@ impl Scheduler {
             orders: Orders::default(),
             recurrence: Recurrence::default(),
             drained: Drained::default(),
+            is_expiring: false,
             doubt: Span::ZERO,
             storage: Storage { spare: Size::MAX, is_exhausted: false },
         }
@@ -133,14 +141,9 @@ impl Scheduler {
 
     /// Answered by `Action::Submitted`: in this turn, unless the job is large.
     pub fn submit(&mut self, ticket: Ticket, submission: Submission, now: Now) {
-        let Self { settings, life, intake, orders, .. } = self;
-        match intake.submit(Some(ticket), submission, settings, life, now) {
-            Ok(intake::Receipt { superseded: Some(job), .. }) => {
-                let (tasks, _) = life.tasks.select(&Selection { ids: vec![job], ..Selection::default() });
-                orders.begin(None, Verb::Remove, tasks, life, &self.attempts, now);
-            }
-            Ok(_) => {}
-            Err(refusal) => life.out.act(Action::Submitted(ticket, Err(refusal))),
+        let Self { settings, life, intake, .. } = self;
+        if let Err(refusal) = intake.submit(Some(ticket), submission, settings, life, now) {
+            life.out.act(Action::Submitted(ticket, Err(refusal)));
         }
     }
 
@@ -158,8 +161,16 @@ impl Scheduler {
 
     /// Gives a task the fields of a single-task submission, made from its `Task::spec` with the changes laid over.
     /// A changed `within` counts from now. The key stays what it was: a change of it is the caller's to refuse.
-    pub fn edit(&mut self, id: Id, submitted: Now, fields: &Submission, now: Now) -> Result<(), Refusal> {
-        edit::overwrite(id, submitted, fields, &mut self.life, now)
+    /// `states_after` says that the changes include `after`, which lets a task that lost a dependency run again.
+    pub fn edit(
+        &mut self,
+        id: Id,
+        submitted: Now,
+        fields: &Submission,
+        states_after: bool,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        edit::overwrite(id, submitted, fields, states_after, &mut self.life, now)
     }
 
     /// Creates the schedule, and says so, or replaces the one of its owner and name.
@@ -179,8 +190,7 @@ impl Scheduler {
     /// Submits its job now. Answered by `Action::Submitted`.
     pub fn run_schedule(&mut self, ticket: Ticket, owner: &Owner, name: &str, now: Now) {
         let Self { settings, life, intake, recurrence, .. } = self;
-        let submit =
-            |job, life: &mut _| intake.submit(Some(ticket), job, settings, life, now).map(|receipt| receipt.id);
+        let submit = |job, life: &mut _| intake.submit(Some(ticket), job, settings, life, now);
         if let Err(refusal) = recurrence.run(owner, name, life, submit) {
             life.out.act(Action::Submitted(ticket, Err(refusal)));
         }
@@ -270,6 +280,7 @@ impl Scheduler {
     pub fn has_chores(&self, now: Now) -> bool {
         (self.intake.is_busy() && !self.storage.is_exhausted)
             || self.orders.is_busy()
+            || self.is_expiring
             || self.housekeeping().is_some_and(|due| due <= now.steady)
             || retention::is_over_limit(&self.life.tasks)
     }
@@ -282,7 +293,7 @@ impl Scheduler {
         }
         orders.step(life, attempts, now);
         intake.keys.expire(life, now);
-        retention::step(settings.keep + self.doubt, life, now);
+        self.is_expiring = retention::step(settings.keep + self.doubt, life, now);
     }
 
     /// Fires schedules, moves tasks whose time or dependencies have come, ages the queues and admits.
@@ -291,7 +302,7 @@ impl Scheduler {
         if !storage.is_exhausted {
             recurrence.fire(life, now, |job: Submission, life| {
                 storage.take(job.stored_size())?;
-                intake.submit(None, job, settings, life, now).map(|receipt| receipt.id)
+                intake.submit(None, job, settings, life, now)
             });
         }
         attempts.give_up_overdue(life, now);
@@ -299,7 +310,7 @@ impl Scheduler {
         orders.answer(life);
         for decision in life.policy.pass(now) {
             match decision {
-                Decision::Start(id, _) if life.ordered.contains(id.0) => life.turn_back(id, now),
+                Decision::Start(id, _) if life.is_suspended(id) => life.turn_back(id, now),
                 // It has just been turned back.
                 Decision::Pause(id) | Decision::Resume(id) if !life.progress(id).state.is_active() => {}
                 Decision::Start(id, placement) => attempts.start(id, placement, life, now),

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use roaring::RoaringTreemap;
 
 use super::{
-    CHUNK,
     attempts::Attempts,
+    budget::Budget,
     lifecycle::Lifecycle,
     output::{Action, Ticket},
+    removal,
 };
 use crate::model::{Caller, Change, Code, Id, Now, Order, Refusal, Selection, State, Verb};
 
@@ -26,6 +27,21 @@ struct Pending {
     remaining: RoaringTreemap,
     ticket: Option<Ticket>,
     applied: u64,
+}
+
+impl Pending {
+    /// One bounded step. Returns the tasks that it is done with.
+    fn advance(&mut self, life: &mut Lifecycle, attempts: &Attempts, now: Now) -> Vec<Id> {
+        let (mut budget, mut reached) = (Budget::new(&life.graph), Vec::new());
+        for id in self.remaining.iter().map(Id) {
+            let applied = budget.take(&life.graph).then(|| apply(self.verb, id, life, attempts, now));
+            let Some(applied) = applied.flatten() else { break };
+            self.applied += u64::from(applied);
+            reached.push(id);
+        }
+        self.remaining.remove_range(..=reached.last().map_or(0, |last| last.0));
+        reached
+    }
 }
 
 impl Orders {
@@ -55,34 +71,34 @@ impl Orders {
         attempts: &Attempts,
         now: Now,
     ) {
+        let mut order = Pending { number: self.last_number + 1, verb, remaining: targets, ticket, applied: 0 };
         // An order on tasks that an earlier one has yet to reach waits its turn.
-        if targets.len() <= CHUNK as u64 && targets.is_disjoint(&life.ordered) {
-            let applied = targets.iter().filter(|id| apply(verb, Id(*id), life, attempts, now)).count();
-            return self.answers.extend(ticket.map(|ticket| (ticket, applied as u64)));
+        if order.remaining.is_disjoint(&life.ordered) {
+            order.advance(life, attempts, now);
         }
-        self.last_number += 1;
-        life.out.change(Change::Order(Order { number: self.last_number, verb, ranges: ranges(&targets) }));
-        life.ordered |= &targets;
-        self.pending.push_back(Pending { number: self.last_number, verb, remaining: targets, ticket, applied: 0 });
+        if order.remaining.is_empty() {
+            return self.answers.extend(ticket.map(|ticket| (ticket, order.applied)));
+        }
+        self.last_number = order.number;
+        life.out.change(Change::Order(Order { number: order.number, verb, ranges: ranges(&order.remaining) }));
+        life.ordered |= &order.remaining;
+        self.pending.push_back(order);
     }
 
     pub fn step(&mut self, life: &mut Lifecycle, attempts: &Attempts, now: Now) {
         let Some(mut order) = self.pending.pop_front() else { return };
-        let chunk: Vec<_> = order.remaining.iter().take(CHUNK).map(Id).collect();
-        for &id in &chunk {
-            order.applied += u64::from(apply(order.verb, id, life, attempts, now));
+        let reached = order.advance(life, attempts, now);
+        for &id in &reached {
             if !self.pending.iter().any(|later| later.remaining.contains(id.0)) {
                 life.ordered.remove(id.0);
                 life.unsettle(id);
             }
         }
-        let last = chunk.last().copied().unwrap_or_default();
-        order.remaining.remove_range(..=last.0);
         if order.remaining.is_empty() {
             life.out.change(Change::RemoveOrder(order.number));
             self.answers.extend(order.ticket.map(|ticket| (ticket, order.applied)));
         } else {
-            life.out.change(Change::OrderCursor(order.number, last));
+            life.out.changes.extend(reached.last().map(|last| Change::OrderCursor(order.number, *last)));
             self.pending.push_front(order);
         }
     }
@@ -108,12 +124,13 @@ fn states(verb: Verb) -> &'static [State] {
     }
 }
 
-/// Returns whether the verb applied to the task as it is now.
-pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now: Now) -> bool {
-    let Some(state) = life.tasks.state(id).filter(|state| states(verb).contains(state)) else { return false };
+/// Returns whether the verb applied to the task as it is now, or nothing if a removal needs another step.
+pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now: Now) -> Option<bool> {
+    let Some(state) = life.tasks.state(id).filter(|state| states(verb).contains(state)) else { return Some(false) };
     match verb {
         Verb::Cancel if state.is_active() => attempts.cancel(id, life),
         Verb::Cancel => life.enter(id, State::Cancelled, now),
+        Verb::Retry if life.progress(id).has_lost_dependency() => return Some(false),
         Verb::Retry => life.revive(id, now),
         Verb::Hold => life.enter(id, State::Held, now),
         Verb::Release => {
@@ -121,15 +138,15 @@ pub fn apply(verb: Verb, id: Id, life: &mut Lifecycle, attempts: &Attempts, now:
             life.unsettle(id);
         }
         // It has to stay for now, but it must not run.
-        Verb::Remove if life.pinned.contains(id.0) => {
+        Verb::Remove if life.is_pinned(id) => {
             if !state.has_ended() {
                 life.enter(id, State::Cancelled, now);
             }
-            return false;
+            return Some(false);
         }
-        Verb::Remove => life.remove(id, now),
+        Verb::Remove => return removal::remove(id, life, now).then_some(true),
     }
-    true
+    Some(true)
 }
 
 /// The tasks that an order is for. A filter may match none, but ids to which the verb cannot apply are refused.
@@ -153,6 +170,15 @@ pub fn targets(
         && let Err(fault) = life.policy.fits(&entry.owner, &entry.terms)
     {
         return Err(Refusal::new(Code::Unfit, format!("task {id} {fault}; edit it, or raise the budget")));
+    }
+    if verb == Verb::Retry
+        && only_ids
+        && let Some(first) = targets.min()
+        && targets.iter().all(|id| life.progress(Id(id)).has_lost_dependency())
+    {
+        let fault = "depends on a task that was removed without having succeeded";
+        let advice = format!("to run it all the same, first use `duly edit {first}` with `--after` or `--no-after`");
+        return Err(Refusal::new(Code::Conflict, format!("task {first} {fault}; {advice}")));
     }
     let subject = match selection.ids[..] {
         [id] if life.tasks.job(id).is_some() => format!("job {id} has {found}"),

@@ -2,7 +2,7 @@
 
 use roaring::RoaringTreemap;
 
-use super::{CHUNK, lifecycle::Lifecycle, tasks::Tasks};
+use super::{CHUNK, budget::Budget, lifecycle::Lifecycle, removal, tasks::Tasks};
 use crate::model::{Id, Now, Selection, Span, State, Time};
 
 /// Past this many finished tasks, successes go early.
@@ -21,13 +21,14 @@ pub fn is_over_limit(tasks: &Tasks) -> bool {
     finished >= MOST_KEPT + CHUNK as u64 && tasks.counts[State::Succeeded] > SUCCESSES_SPARED
 }
 
-pub fn step(keep: Span, life: &mut Lifecycle, now: Now) {
+/// Returns whether there may be more to remove at once.
+pub fn step(keep: Span, life: &mut Lifecycle, now: Now) -> bool {
     let mut doomed = Vec::new();
     for &(_, id) in life.tasks.ended.iter().take_while(|(ended, _)| *ended + keep <= now.steady) {
         match life.tasks.job(id) {
             Some(_) => {
                 let (tasks, _) = life.tasks.select(&Selection { ids: vec![id], ..Selection::default() });
-                // From the last, since removing a failure before its dependents would cancel them, and end them anew.
+                // From the last, since removing a failure before its dependents would cost a write for each of them.
                 doomed.extend(tasks.iter().rev().take(CHUNK - doomed.len()));
             }
             None => doomed.push(id.0),
@@ -39,11 +40,9 @@ pub fn step(keep: Span, life: &mut Lifecycle, now: Now) {
     if doomed.is_empty() && is_over_limit(&life.tasks) {
         doomed.extend(busiest_owners_successes(&life.tasks).iter().take(CHUNK));
     }
-    for id in doomed {
-        if !life.pinned.contains(id) {
-            life.remove(Id(id), now);
-        }
-    }
+    let mut budget = Budget::new(&life.graph);
+    let mut remove = |id| life.is_pinned(id) || (budget.take(&life.graph) && removal::remove(id, life, now));
+    !doomed.iter().all(|id| remove(Id(*id))) || doomed.len() == CHUNK
 }
 
 fn busiest_owners_successes(tasks: &Tasks) -> RoaringTreemap {

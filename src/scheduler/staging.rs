@@ -5,8 +5,10 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use super::{
     CHUNK,
+    budget::EDGES_PER_TASK,
     lifecycle::Lifecycle,
     output::{Accepted, Action, Tally, Ticket},
+    replacement::Replacement,
 };
 use crate::model::{
     Attempt, AttemptId, Change, Dependency, Id, Job, Key, Now, Outline, Progress, Queue, Span, State, Submission,
@@ -16,14 +18,15 @@ use crate::model::{
 /// The run time assumed, in a job's longest paths, for a task about which nothing is known.
 pub const UNKNOWN_RUN_TIME: Span = Span::MINUTE;
 
-/// For each earlier task or job that is depended on, its tasks with the delay that each has had so far.
-pub type Earlier = BTreeMap<Id, Vec<(Id, Span)>>;
+/// Each earlier task or job that is depended on, with the delay that it has had so far.
+pub type Earlier = BTreeMap<Id, Span>;
 
 pub struct Staging {
     pub id: Id,
     pub submission: Submission,
     /// Each with whether it is the one that created the submission.
     pub tickets: Vec<(Ticket, bool)>,
+    pub replacement: Option<Replacement>,
     submitted: Now,
     earlier: Earlier,
     paths: Vec<Span>,
@@ -37,6 +40,8 @@ enum Phase {
     Store,
     /// In this order: the longest path first, which also puts every task after its dependencies.
     Feed(Vec<u32>),
+    /// The job that it replaces, if any, is taken out.
+    Replace,
 }
 
 impl Staging {
@@ -44,8 +49,9 @@ impl Staging {
         let submitted = submission.import.as_ref().map_or(now, |import| import.submitted);
         let paths = vec![Span::ZERO; submission.tasks.len()];
         let phase = if submission.job.is_some() { Phase::Measure } else { Phase::Store };
-        let staging = Self { id, submission, tickets: Vec::new(), submitted, earlier, paths, phase, done: 0 };
-        if let Some(job) = staging.job(false) {
+        let (tickets, replacement) = (Vec::new(), None);
+        let staging = Self { id, submission, tickets, replacement, submitted, earlier, paths, phase, done: 0 };
+        if let Some(job) = staging.job() {
             life.out.change(Change::Job(job.clone()));
             life.tasks.add_job(job);
         }
@@ -63,38 +69,44 @@ impl Staging {
 
     /// How many of its tasks the table does not have yet.
     pub fn outstanding(&self) -> u64 {
-        let fed = if matches!(self.phase, Phase::Feed(_)) { self.done } else { 0 };
-        (self.submission.tasks.len() - fed) as u64
+        let count = self.submission.tasks.len();
+        match self.phase {
+            Phase::Measure | Phase::Store => count as u64,
+            Phase::Feed(_) => (count - self.done) as u64,
+            Phase::Replace => 0,
+        }
     }
 
     /// A dependency that was removed before its dependents were in would count as met.
     pub fn pin(&self, life: &mut Lifecycle) {
-        life.pinned.extend(self.earlier.values().flatten().map(|(id, _)| id.0));
+        self.earlier.keys().for_each(|id| _ = life.pinned.insert_range(life.tasks.span(*id)));
         life.pinned.insert_range(self.id.0..=self.id.0 + self.submission.tasks.len() as u64);
     }
 
     /// Returns whether it is all in.
     pub fn step(&mut self, life: &mut Lifecycle, now: Now) -> bool {
         let count = self.submission.tasks.len();
-        loop {
-            let chunk = self.done..count.min(self.done + CHUNK);
+        while !matches!(self.phase, Phase::Replace) {
+            let chunk = self.next_chunk();
             let is_last = chunk.end == count;
             self.done = if is_last { 0 } else { chunk.end };
-            match &self.phase {
+            match self.phase {
                 Phase::Measure => self.measure(chunk, life),
                 Phase::Store => self.store(chunk, life, now),
-                Phase::Feed(order) => self.feed(&order[chunk], life, now),
+                _ => self.feed(chunk, life, now),
             }
             self.phase = match self.phase {
                 _ if !is_last => return false,
                 Phase::Measure => Phase::Store,
                 Phase::Store => self.publish(life, now),
-                Phase::Feed(_) => break,
+                _ => Phase::Replace,
             };
         }
+        if self.replacement.as_mut().is_some_and(|replacement| !replacement.step(life, now)) {
+            return false;
+        }
         if self.size().is_some() {
-            life.tasks.filled(self.id);
-            life.announce_if_ended(self.id);
+            life.filled(self.id);
         }
         for (ticket, created) in self.tickets.drain(..) {
             let size = self.submission.job.as_ref().map(|_| count as u32);
@@ -103,10 +115,30 @@ impl Staging {
         true
     }
 
+    /// The index of the task at this place in the order in which the present phase takes them.
+    fn index_at(&self, place: usize) -> usize {
+        match &self.phase {
+            Phase::Measure => self.submission.order[self.submission.order.len() - 1 - place] as usize,
+            Phase::Feed(order) => order[place] as usize,
+            Phase::Store | Phase::Replace => place,
+        }
+    }
+
+    /// The next `CHUNK` places, or fewer if their tasks have many dependencies.
+    fn next_chunk(&self) -> Range<usize> {
+        let (mut end, mut edges) = (self.done, 0);
+        while end < self.submission.tasks.len().min(self.done + CHUNK) && edges < CHUNK * EDGES_PER_TASK {
+            edges += self.submission.tasks[self.index_at(end)].after.len();
+            end += 1;
+        }
+        self.done..end
+    }
+
     /// From the end of the graph backwards. Until its turn, a task's path holds the longest among its dependents'.
     fn measure(&mut self, chunk: Range<usize>, life: &Lifecycle) {
-        let Submission { owner, tasks, order, .. } = &self.submission;
-        for index in order.iter().rev().skip(chunk.start).take(chunk.len()).map(|index| *index as usize) {
+        let Submission { owner, tasks, .. } = &self.submission;
+        for place in chunk {
+            let index = self.index_at(place);
             let draft = &tasks[index];
             let own = life.policy.estimate(owner, &draft.terms, draft.kind).unwrap_or(UNKNOWN_RUN_TIME);
             self.paths[index] += own.max(Span(1));
@@ -142,14 +174,17 @@ impl Staging {
         let count = self.submission.tasks.len();
         // With a key for the job and one for every task, one is left.
         life.out.changes.extend(self.key(count, now).map(Change::Key));
-        life.out.changes.extend(self.job(true).map(Change::Job));
+        if self.size().is_some() {
+            life.update_job(self.id, |job| job.published = true);
+        }
+        self.replacement.iter().for_each(|replacement| replacement.unpublish_old(life));
         let mut order: Vec<_> = (0..count as u32).collect();
         order.sort_by_key(|index| Reverse(self.paths[*index as usize]));
         Phase::Feed(order)
     }
 
-    fn feed(&self, indexes: &[u32], life: &mut Lifecycle, now: Now) {
-        for index in indexes.iter().map(|index| *index as usize) {
+    fn feed(&self, chunk: Range<usize>, life: &mut Lifecycle, now: Now) {
+        for index in chunk.map(|place| self.index_at(place)) {
             life.add(self.outline(index), self.history(index).map(|(progress, _)| *progress), now);
         }
     }
@@ -158,28 +193,32 @@ impl Staging {
         self.submission.import.as_ref()?.history.get(index)
     }
 
-    fn job(&self, published: bool) -> Option<Job> {
+    /// As it is until it is published.
+    fn job(&self) -> Option<Job> {
         let (title, size) = self.submission.job.clone().zip(self.size())?;
-        let Submission { owner, periodic, .. } = &self.submission;
-        let (id, owner, periodic, submitted) = (self.id, owner.clone(), *periodic, self.submitted);
-        Some(Job { id, owner, name: title.name, key: title.key, periodic, submitted, size, published })
+        Some(Job {
+            id: self.id,
+            owner: self.submission.owner.clone(),
+            name: title.name,
+            key: title.key,
+            periodic: self.submission.periodic,
+            submitted: self.submitted,
+            size,
+            published: false,
+            incomplete: self.submission.import.as_ref().is_some_and(|import| import.incomplete),
+            replaced_by: None,
+        })
     }
 
     fn outline(&self, index: usize) -> Outline {
         let draft = &self.submission.tasks[index];
         let job = self.size().map(|_| self.id);
         let id_of = |index: usize| job.map_or(self.id, |job| Id(job.0 + 1 + index as u64));
-        let mut after = Vec::new();
-        for &(target, any) in &draft.after {
-            match target {
-                Target::Sibling(index) => {
-                    after.push(Dependency { task: id_of(index as usize), any, excused: Span::ZERO })
-                }
-                Target::Earlier(id) => {
-                    after.extend(self.earlier[&id].iter().map(|&(task, excused)| Dependency { task, any, excused }));
-                }
-            }
-        }
+        let dependency = |&(target, any): &(Target, bool)| match target {
+            Target::Sibling(index) => Dependency { task: id_of(index as usize), any, excused: Span::ZERO },
+            Target::Earlier(task) => Dependency { task, any, excused: self.earlier[&task] },
+        };
+        let mut after = Vec::from_iter(draft.after.iter().map(dependency));
         // As an edit lists them, which can then tell that they are the same.
         after.sort_by_key(|edge| edge.task);
         Outline {

@@ -9,7 +9,7 @@ use super::{
     tasks::JobEntry,
 };
 use crate::model::{
-    Cause, Counts, Drained, Firings, Id, Job, NAMED_TASKS, Now, Owner, Progress, Queue, Reason, Refusal, Schedule,
+    Cause, Counts, Dependency, Drained, Firings, Id, Job, Now, Owner, Progress, Queue, Reason, Refusal, Schedule,
     Selection, Span, State, Submission, Time, Wall,
 };
 
@@ -122,6 +122,7 @@ impl<'a> Survey<'a> {
         let cause = match entry.progress.state {
             State::Queued if self.storage.is_exhausted => Cause::DiskFull,
             State::Queued | State::Paused => return policy.explain(id, forecast, self.now),
+            State::Blocked | State::Cancelled if self.has_lost_dependency(id) => Cause::DependencyRemoved,
             State::Running | State::Succeeded | State::Failed | State::Cancelled => return None,
             State::Held => match policy.fits(&entry.owner, &entry.terms) {
                 Ok(()) => Cause::Held,
@@ -129,9 +130,8 @@ impl<'a> Survey<'a> {
             },
             State::Blocked => Cause::Blocked { tasks: graph.blockers(id, tasks) },
             State::Waiting if graph.obstacles(id).open > 0 => {
-                let open = |task: &Id| tasks.state(*task).is_some_and(|state| !state.has_ended());
-                let named = graph.parents(id).iter().map(|edge| edge.task).filter(open).take(NAMED_TASKS);
-                Cause::Dependencies { tasks: named.collect(), count: graph.obstacles(id).open }
+                let (tasks, count) = graph.awaited(id, tasks);
+                Cause::Dependencies { tasks, count }
             }
             State::Waiting => match (timers.at(id), self.now.wall_of(entry.progress.since)) {
                 (Some(until), _) => return timed(Cause::At { until }, until),
@@ -140,6 +140,29 @@ impl<'a> Survey<'a> {
             },
         };
         Some(cause.into())
+    }
+
+    fn has_lost_dependency(&self, id: Id) -> bool {
+        let Lifecycle { tasks, graph, .. } = self.life;
+        let is_incomplete = |job| tasks.job(job).is_some_and(|entry| entry.job.incomplete);
+        self.life.progress(id).has_lost_dependency()
+            || graph.parents(id).iter().any(|edge| !edge.any && is_incomplete(edge.task))
+    }
+
+    pub fn dependencies(&self, id: Id) -> &'a [Dependency] {
+        self.life.graph.parents(id)
+    }
+
+    /// Whether a task or a job is in the table, even in part.
+    pub fn is_kept(&self, id: Id) -> bool {
+        self.life.tasks.get(id).is_some() || self.life.tasks.jobs.contains_key(&id)
+    }
+
+    /// Takes out of these tasks those of jobs that are not whole: still coming in, or replaced and on their way out.
+    pub fn without_partial_jobs(&self, mut tasks: RoaringTreemap) -> RoaringTreemap {
+        let partial = self.life.tasks.jobs.values().filter(|entry| entry.filling || !entry.job.published);
+        partial.for_each(|entry| _ = tasks.remove_range(entry.job.tasks()));
+        tasks
     }
 
     /// Expected start and end of the running tasks and of up to `most` queued ones.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::{Range, RangeInclusive},
     sync::Arc,
 };
 
@@ -35,6 +36,8 @@ pub struct JobEntry {
     pub filling: bool,
     /// When the last of its tasks to end did.
     latest_end: Time,
+    /// When the last of them would have ended, had none been delayed.
+    pub undelayed_end: Time,
 }
 
 impl JobEntry {
@@ -80,14 +83,44 @@ impl Tasks {
         self.get(id).map(|entry| &entry.owner).or(self.job(id).map(|entry| &entry.job.owner))
     }
 
+    /// The id of a task's job. Any other id is a submission in itself.
+    pub fn submission(&self, id: Id) -> Id {
+        self.get(id).and_then(|entry| entry.job(id)).unwrap_or(id)
+    }
+
+    /// An id and, for a job, the ids that its tasks were given.
+    pub fn span(&self, id: Id) -> RangeInclusive<u64> {
+        id.0..=id.0 + self.jobs.get(&id).map_or(0, |entry| u64::from(entry.job.size))
+    }
+
+    /// The ids that a job's tasks were given. Empty for any other id.
+    pub fn members(&self, id: Id) -> Range<u64> {
+        id.0 + 1..self.span(id).end() + 1
+    }
+
+    /// A job's tasks in this state. Nothing for any other id.
+    pub fn of_job(&self, job: Id, state: State) -> impl Iterator<Item = Id> + use<> {
+        let has_some = self.jobs.get(&job).is_some_and(|entry| entry.counts[state] > 0);
+        let select = || self.select(&Selection { ids: vec![job], states: vec![state], ..Selection::default() }).0;
+        has_some.then(select).into_iter().flatten().map(Id)
+    }
+
+    /// When a task or a job ended, if it has.
+    pub fn ended_at(&self, id: Id) -> Option<Time> {
+        match self.get(id) {
+            Some(entry) => entry.progress.state.has_ended().then_some(entry.progress.since),
+            None => self.jobs.get(&id)?.ended(),
+        }
+    }
+
     pub fn cell(&self, queue: Queue, state: State) -> &RoaringTreemap {
         &self.cells[queue as usize][state as usize]
     }
 
     /// It counts as being filled until `filled` is called.
     pub fn add_job(&mut self, job: Job) {
-        let latest_end = job.submitted.steady;
-        self.jobs.insert(job.id, JobEntry { job, counts: Counts::default(), filling: true, latest_end });
+        let (counts, time) = (Counts::default(), job.submitted.steady);
+        self.jobs.insert(job.id, JobEntry { job, counts, filling: true, latest_end: time, undelayed_end: time });
     }
 
     pub fn filled(&mut self, job: Id) {
@@ -179,7 +212,10 @@ impl Tasks {
             None => self.move_end(id, old_end, new_end),
             Some(job) => self.with_job(job, |entry| {
                 recount(&mut entry.counts);
-                entry.latest_end = entry.latest_end.max(new_end.unwrap_or(Time::MIN));
+                if let Some((end, progress)) = new_end.zip(new) {
+                    entry.latest_end = entry.latest_end.max(end);
+                    entry.undelayed_end = entry.undelayed_end.max(end - progress.delay);
+                }
             }),
         }
     }

@@ -12,7 +12,7 @@ use super::{
     values::{self, Value},
     view::{View, Writes},
 };
-use crate::model::{Blob, Change, Digest, Id, Notice, Raw, Task, Time};
+use crate::model::{Blob, Change, Digest, Id, Notice, Outline, Raw, Task, Time};
 
 #[derive(Clone, Debug)]
 pub enum Entry {
@@ -92,6 +92,12 @@ impl<'a> Resolver<'a> {
                 self.release(task.outline.id)?;
                 self.clear_parts(&keys::definition(keys::task(task.outline.id)))?;
                 self.put_task(&task);
+            }
+            Change::Dependencies(id, after) => {
+                let key = keys::definition(keys::task(id));
+                if let Some((outline, body)) = self.get::<TaskRecord>(&key)? {
+                    self.replace(key, &(Outline { after, ..outline }, body))?;
+                }
             }
             Change::Progress(id, progress) => self.put(keys::standing(keys::task(id)), &progress),
             Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,

@@ -1,6 +1,9 @@
 //! Changing tasks that are there: cancel, retry, hold, release, remove and edit.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::response::Response;
 use roaring::RoaringTreemap;
@@ -19,6 +22,9 @@ use crate::{
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
+
+/// For how long an edit holds the loop. The tasks that it has not reached by then go into its next step.
+const LONGEST_STEP: Duration = Duration::from_millis(50);
 
 pub async fn order(mut call: Call, verb: Verb) -> Answer {
     match call.json().await? {
@@ -80,6 +86,7 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
     if set.key.is_some() || set.attached.is_some() {
         return Err(Refusal::invalid("a task's `key` and `attached` cannot be changed; submit a new task"));
     }
+    let states_after = set.after.is_some();
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
     let (mut left, mut edited) = (found(call, selection, search).await?, 0);
     check_size(&set, left.len())?;
@@ -91,13 +98,14 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
         left.remove_range(..=reached.0);
         let _room = call.app.room.claim(stored_size(&edits), 0).await?;
         let applied = call.ask(move |core, _| {
+            let began = Instant::now();
             for (id, watch, submitted, fields) in edits {
                 // What was read may be out of date, and would then undo another's edit.
-                if watch.has_woken() {
+                if watch.has_woken() || began.elapsed() > LONGEST_STEP {
                     left.insert(id.0);
                     continue;
                 }
-                match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, core.now)) {
+                match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, states_after, core.now)) {
                     Ok(()) => edited += 1,
                     Err(Refusal { code: Code::Conflict, .. }) if !named.contains(id.0) => {}
                     Err(refusal) if edited == 0 => return Err(refusal),

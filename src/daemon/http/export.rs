@@ -1,6 +1,6 @@
 //! Writing an export, a piece at a time while work goes on.
 
-use std::collections::{HashMap, hash_map};
+use std::collections::{HashMap, HashSet, hash_map};
 
 use super::{
     call::{Answer, Call, JSON_LINES, Pieces, append_line, line},
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Digest, Id, Now, Refusal, Selection},
     protocol::export::{ExportedJob, ExportedTask, Line, VERSION},
-    scheduler::Standing,
+    scheduler::{Standing, Survey},
     store::{Blobs, Store, Stored},
 };
 
@@ -23,7 +23,8 @@ pub async fn export(call: Call) -> Answer {
 pub async fn respond(call: Call, hold: bool) -> Answer {
     let ids = call.ask(|core, caller| {
         let owner = (!caller.admin).then(|| caller.owner.clone());
-        Ok(core.survey().select(&Selection { owner, ..Selection::default() }).0)
+        let survey = core.survey();
+        Ok(survey.without_partial_jobs(survey.select(&Selection { owner, ..Selection::default() }).0))
     });
     let (ids, written) = (ids.await?, Written::default());
     Ok(Export { call, ids, written, stage: Stage::Start { hold } }.respond(JSON_LINES))
@@ -66,15 +67,14 @@ impl Pieces for Export {
 impl Export {
     async fn tasks(&mut self) -> Result<Vec<u8>, Refusal> {
         let chunk = Vec::from_iter(self.ids.iter().take(views::CHUNK).map(Id));
-        let mut reached = chunk.last().copied().unwrap_or_default();
-        let known = self
-            .call
-            .ask(|core, _| Ok((Vec::from_iter(chunk.into_iter().filter_map(|id| core.survey().task(id))), core.now)));
-        let ((standings, now), mut written) = (known.await?, std::mem::take(&mut self.written));
+        let known = self.call.ask(move |core, _| Ok((look_up(&core.survey(), &chunk), core.now)));
+        let (((standings, mut reached), now), mut written) = (known.await?, std::mem::take(&mut self.written));
         let piece = self.call.work(move |store| {
             let (mut lines, mut blobs) = (Vec::new(), Blobs::new());
-            for standing in standings {
-                let Some(stored) = store.history(standing.id, Some(&mut blobs))? else { continue };
+            for (standing, removed) in standings {
+                let Some(mut stored) = store.history(standing.id, Some(&mut blobs))? else { continue };
+                // Each of those either succeeded or is accounted for by `lost_dependency`.
+                stored.task.outline.after.retain(|edge| !removed.contains(&edge.task));
                 written.task(store, stored, &standing, now, &mut lines)?;
                 if lines.len() > PIECE {
                     reached = standing.id;
@@ -105,6 +105,23 @@ impl Export {
     }
 }
 
+/// Where each of the first of these tasks stands, with those of its dependencies that have been removed. Also returns
+/// the last id that it reached.
+fn look_up(survey: &Survey, ids: &[Id]) -> (Vec<(Standing, HashSet<Id>)>, Id) {
+    const MOST_DEPENDENCIES: usize = 50_000;
+    let (mut found, mut reached, mut seen) = (Vec::new(), Id::default(), 0);
+    for &id in ids {
+        let dependencies = survey.dependencies(id);
+        let removed = dependencies.iter().map(|edge| edge.task).filter(|parent| !survey.is_kept(*parent));
+        found.extend(survey.task(id).map(|standing| (standing, removed.collect())));
+        (reached, seen) = (id, seen + dependencies.len());
+        if seen > MOST_DEPENDENCIES {
+            break;
+        }
+    }
+    (found, reached)
+}
+
 impl Written {
     /// Appends a task's line, after those of its job and its environment if it is the first to need them.
     fn task(
@@ -121,7 +138,10 @@ impl Written {
         let progress = progress.filter(has_moved).unwrap_or(standing.progress);
         if let Some(id) = task.outline.job.filter(|job| self.job != Some(*job)) {
             let Some(job) = store.job(id)? else { return Ok(()) };
-            append_line(&Line::Job(ExportedJob { id, name: job.name, key: job.key }), lines);
+            append_line(
+                &Line::Job(ExportedJob { id, name: job.name, key: job.key, incomplete: job.incomplete }),
+                lines,
+            );
             self.job = Some(id);
         }
         let environment = task.body.base_env.take().map(|variables| {
@@ -141,6 +161,7 @@ impl Written {
             submitted_at: task.outline.submitted.wall,
             periodic: task.outline.periodic,
             spec: task.spec(),
+            lost_dependency: standing.progress.has_lost_dependency() || progress.has_lost_dependency(),
             environment,
             state: progress.state,
             queue: progress.queue,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::world::*;
-use crate::model::*;
+use super::{oracle::Oracle, world::*};
+use crate::{model::*, scheduler::Ticket};
 
 const SETTINGS: &str =
     "cpus = 4\nmemory = '4G'\nmax_pause = '90d'\nkeep = '3h'\nresources.gpu = ['0', '1']\npeak.hours = ['01:00-03:00']";
@@ -15,13 +15,16 @@ const SETTINGS: &str =
 fn the_invariants_hold_whatever_happens() {
     for seed in 0..150 {
         println!("seed {seed}");
-        let (mut world, mut rng) = (World::new(SETTINGS), Rng::with_seed(seed));
+        let (world, rng) = (World::new(SETTINGS), Rng::with_seed(seed));
+        let mut chaos = Chaos { world, rng, oracle: Oracle::default() };
         for _ in 0..150 {
-            let before = world.runner.ever_started.clone();
-            happen(&mut world, &mut rng);
-            check(&world, &before);
+            let before = chaos.world.runner.ever_started.clone();
+            chaos.oracle.begin_event(&chaos.world);
+            chaos.happen();
+            chaos.oracle.check(&chaos.world);
+            check(&chaos.world, &before);
         }
-        finish_everything(&mut world);
+        finish_everything(&mut chaos);
     }
 }
 
@@ -49,63 +52,172 @@ fn random_task(rng: &mut Rng) -> Value {
     task
 }
 
-fn happen(world: &mut World, rng: &mut Rng) {
-    let known = rng.choice(Vec::from_iter(world.disk.tasks.values())).map(|(task, ..)| task.outline.clone());
-    let running = rng.choice(Vec::from_iter(unpaused(world)));
-    let outcome = pick(rng, &[Outcome::Success, Outcome::Success, Outcome::Exit]);
-    let dependency = pick(rng, &["after", "after", "after_any"]);
-    match (rng.u8(..20), known, running) {
-        (0..=1, Some(known), _) => {
-            let mut task = random_task(rng);
-            task[dependency] = json!([known.job.filter(|_| rng.bool()).unwrap_or(known.id)]);
-            world.offer(submission(&known.owner, task)).unwrap();
-        }
-        (2, ..) => {
-            let mut tasks = Vec::from_iter((0..5).map(|_| random_task(rng)));
-            for (index, task) in tasks.iter_mut().enumerate() {
-                task["name"] = json!(index.to_string());
-                task[dependency] = json!(Vec::from_iter((index + 1..5).filter(|_| rng.bool()).map(|i| i.to_string())));
+struct Chaos {
+    world: World,
+    rng: Rng,
+    oracle: Oracle,
+}
+
+impl Chaos {
+    fn happen(&mut self) {
+        let Self { world, rng, .. } = self;
+        let known = rng.choice(Vec::from_iter(world.disk.tasks.values())).map(|(task, ..)| task.outline.clone());
+        let running = rng.choice(Vec::from_iter(unpaused(world)));
+        let outcome = pick(rng, &[Outcome::Success, Outcome::Success, Outcome::Exit]);
+        match (rng.u8(..28), known, running) {
+            (0..=3, ..) => {
+                let task = self.random_dependent();
+                self.submit(submission(&alice().owner, task));
+                self.world.settle();
             }
-            world.add(json!({"tasks": tasks}));
+            (4, ..) => {
+                let job = self.random_job();
+                self.submit(submission(&alice().owner, job));
+                self.interrupt();
+            }
+            (5..=6, ..) => self.replace(),
+            (7..=12, Some(known), _) => {
+                let ids = vec![known.job.filter(|_| rng.u8(..3) == 0).unwrap_or(known.id)];
+                let verb = if rng.bool() { pick(rng, &[Verb::Remove, Verb::Retry]) } else { pick(rng, &Verb::ALL) };
+                let selection = Selection { ids, ..Selection::default() };
+                world.scheduler.order(Ticket(0), &Caller { admin: true, ..alice() }, verb, &selection, world.now);
+                world.turn();
+                self.interrupt();
+            }
+            (13..=15, Some(known), _) => self.edit(known.id),
+            (16..=20, _, Some(id)) => world.finish(id, outcome),
+            (21, _, Some(id)) => {
+                let result = world.exit(id, outcome);
+                world.runner.finished.push(result);
+                world.restart();
+            }
+            (22, ..) => {
+                let before = snapshot(world);
+                world.recover();
+                assert_eq!(snapshot(world), before, "recovery changed something");
+                world.connect();
+            }
+            (23, ..) if rng.bool() => {
+                world.kill_runner();
+                world.connect();
+            }
+            (23, ..) => {
+                // Committed, and then the daemon dies before it has sent anything.
+                let task = submission(&alice().owner, random_task(rng));
+                self.oracle.accept(Id(last_id(world).0 + 1), &task);
+                world.scheduler.submit(Ticket(0), task, world.now);
+                world.commit();
+                world.restart();
+            }
+            (24..=25, ..) => world.wait(span(pick(rng, &["1s", "4m", "50m"]))),
+            _ => {
+                let task = submission(&pick(rng, &["alice", "bob"]).into(), random_task(rng));
+                self.submit(task);
+                self.world.settle();
+            }
         }
-        (3..=6, Some(known), _) => {
-            let id = known.job.filter(|_| rng.u8(..4) == 0).unwrap_or(known.id);
-            let answer = world.order_as(&Caller { admin: true, ..alice() }, pick(rng, &Verb::ALL), id.0);
-            assert!(answer.err().is_none_or(|refusal| refusal.code == Code::Conflict));
+    }
+
+    /// Lets work that takes several turns go on for some of them, and then perhaps kills the daemon, even twice.
+    fn interrupt(&mut self) {
+        for _ in 0..self.rng.u8(..3) {
+            (0..self.rng.u8(..8)).for_each(|_| self.world.turn());
+            self.world.recover();
+            self.world.greet();
         }
-        (7, Some(known), _) => {
-            assert!(
-                world.edit(known.id.0, random_task(rng)).err().is_none_or(|refusal| refusal.code == Code::Conflict)
-            );
+        self.world.settle();
+    }
+
+    /// Takes one turn, and returns the submission's id unless it was refused.
+    fn submit(&mut self, submission: Submission) -> Option<Id> {
+        let id = Id(last_id(&self.world).0 + 1);
+        self.world.scheduler.submit(Ticket(0), submission.clone(), self.world.now);
+        self.world.turn();
+        (last_id(&self.world) >= id).then_some(id).inspect(|id| self.oracle.accept(*id, &submission))
+    }
+
+    /// A task, or a job, that is kept. Recent ones are the likeliest, so that chains form.
+    fn random_parent(&mut self) -> Option<Id> {
+        let recent = self.world.disk.tasks.values().rev().take(pick(&mut self.rng, &[8, 1_000]));
+        let outline = self.rng.choice(Vec::from_iter(recent.map(|(task, ..)| &task.outline)))?;
+        Some(outline.job.filter(|_| self.rng.bool()).unwrap_or(outline.id))
+    }
+
+    fn random_dependent(&mut self) -> Value {
+        let mut task = random_task(&mut self.rng);
+        task[pick(&mut self.rng, &["after", "after", "after_any"])] = json!(Vec::from_iter(self.random_parent()));
+        task
+    }
+
+    fn random_job(&mut self) -> Value {
+        let (size, field) = (self.rng.usize(1..10), pick(&mut self.rng, &["after", "after", "after_any"]));
+        let outside = self.random_parent();
+        let tasks = (0..size).map(|index| {
+            let mut task = random_task(&mut self.rng);
+            let siblings = (index + 1..size).filter(|_| self.rng.u8(..3) == 0).map(|sibling| format!("t{sibling}"));
+            let mut parents = Vec::from_iter(siblings.map(Reference::Name));
+            parents.extend(outside.filter(|_| self.rng.u8(..4) == 0).map(Reference::Id));
+            (task["name"], task[field]) = (json!(format!("t{index}")), json!(parents));
+            task
+        });
+        json!({"tasks": Vec::from_iter(tasks)})
+    }
+
+    /// Submits a keyed job in the place of the last one, if that has not started.
+    fn replace(&mut self) {
+        let keyed = |world: &World| {
+            let jobs = world.scheduler.survey(world.now).jobs(None).map(|standing| standing.job).collect::<Vec<_>>();
+            Vec::from_iter(jobs.into_iter().filter(|job| job.key.is_some()))
+        };
+        let before = keyed(&self.world);
+        let is_unstarted =
+            |job: &&Job| self.world.runner.ever_started.iter().all(|it| !job.tasks().contains(&it.task.0));
+        let old = before.first().filter(is_unstarted);
+        let key = old.and_then(|job| job.key.clone()).unwrap_or(format!("after {}", last_id(&self.world)));
+        let mut job = self.random_job();
+        (job["key"], job["defaults"]) = (json!(key), json!({"at": "2h"}));
+        if let Some(old) = old.filter(|_| self.rng.bool()) {
+            // Its dependents are still coming in when the old job is replaced.
+            let dependents = json!({"defaults": {"after": old.id}, "tasks": vec![json!({}); 9]});
+            self.submit(submission(&alice().owner, dependents));
         }
-        (8..=12, _, Some(id)) => world.finish(id, outcome),
-        (13, _, Some(id)) => {
-            let result = world.exit(id, outcome);
-            world.runner.finished.push(result);
-            world.restart();
+        let job = Submission { replace: true, ..submission(&alice().owner, job) };
+        let (size, new) = (job.tasks.len() as u64, self.submit(job));
+        self.interrupt();
+
+        let survivors = Vec::from_iter(keyed(&self.world).into_iter().filter(|job| job.key.as_ref() == Some(&key)));
+        assert!(survivors.len() == 1 || survivors.is_empty() && old.is_none(), "{survivors:?} have the key");
+        if let Some(new) = new.filter(|new| survivors.iter().any(|job| job.id == *new)) {
+            assert_eq!(self.world.scheduler.survey(self.world.now).job(new).unwrap().counts.total(), size);
+            old.inspect(|old| self.oracle.replace(old.id, new));
         }
-        (14, ..) => {
-            let before = snapshot(world);
-            world.recover();
-            assert_eq!(snapshot(world), before, "recovery changed something");
-            world.connect();
+    }
+
+    fn edit(&mut self, id: Id) {
+        let mut changes = random_task(&mut self.rng);
+        let any = self.rng.u8(..3) == 0;
+        let parents = match self.rng.u8(..4) {
+            0 => None,
+            // What it waits for already, though perhaps in another way, and though that may be gone.
+            1 => Some(Vec::from_iter(self.oracle.asked[&id].iter().map(|(parent, _)| *parent))),
+            2 => Some(Vec::new()),
+            _ => Some(Vec::from_iter(self.random_parent())),
+        };
+        parents.iter().for_each(|parents| changes[if any { "after_any" } else { "after" }] = json!(parents));
+        if let (Ok(()), Some(parents)) = (self.world.edit(id.0, changes), parents) {
+            let asked = self.oracle.asked.get_mut(&id).unwrap();
+            let strict = Vec::from_iter(asked.iter().filter(|(_, any)| !any).map(|(parent, _)| *parent));
+            asked.retain(|(parent, old)| *old != any && !(*old && strict.contains(parent)));
+            asked.extend(parents.into_iter().map(|parent| (parent, any)));
+            self.oracle.was_free.remove(&id);
         }
-        (15, ..) if rng.bool() => {
-            world.kill_runner();
-            world.connect();
-        }
-        (15, ..) => {
-            // Committed, and then the daemon dies before it has sent anything.
-            world.scheduler.submit(
-                crate::scheduler::Ticket(0),
-                submission(&alice().owner, random_task(rng)),
-                world.now,
-            );
-            world.commit();
-            world.restart();
-        }
-        (16..=17, ..) => world.wait(span(pick(rng, &["1s", "4m", "50m"]))),
-        _ => _ = world.offer(submission(&pick(rng, &["alice", "bob"]).into(), random_task(rng))).unwrap(),
+    }
+}
+
+fn last_id(world: &World) -> Id {
+    match world.disk.others.get("last id") {
+        Some(Record::LastId(id)) => *id,
+        _ => Id(0),
     }
 }
 
@@ -120,7 +232,6 @@ fn snapshot(world: &World) -> Vec<(Id, State, bool, Option<Wall>)> {
 
 fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
     let survey = world.scheduler.survey(world.now);
-    let state = |id| survey.task(id).map(|task| task.progress.state);
     let processes = || world.runner.running.values();
     // One that has been told to end is not paused: it needs its grace to do so.
     let working = processes().filter(|process| !process.paused && !process.cancelled);
@@ -135,22 +246,14 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
         assert!(locks.chain(items).all(|name| held.insert(name)), "a lock or an item is held twice");
         if !started_before.contains(&process.attempt.id) {
             assert!(outline.at.is_none_or(|at| at <= process.attempt.started_at));
-            let met =
-                |edge: &Dependency| state(edge.task).is_none_or(|s| s == State::Succeeded || edge.any && s.has_ended());
-            assert!(outline.after.iter().all(met), "task {} started too early", outline.id);
         }
     }
 
     let mut counts = Counts::default();
-    for (id, (task, ..)) in &world.disk.tasks {
-        let own = state(*id).expect("what is stored is known");
+    for id in world.disk.tasks.keys() {
+        let own = world.state(*id).expect("what is stored is known");
         counts.0[own as usize] += 1;
         assert_eq!(own.is_active(), world.runner.running.contains_key(id), "task {id} is {own}");
-        let failed =
-            |edge: &Dependency| !edge.any && state(edge.task).is_some_and(|s| s.has_ended() && s != State::Succeeded);
-        if matches!(own, State::Waiting | State::Queued | State::Blocked) {
-            assert_eq!(own == State::Blocked, task.outline.after.iter().any(failed), "task {id} is {own}");
-        }
         if matches!(own, State::Waiting | State::Queued | State::Paused) {
             assert!(survey.explain(*id, false).is_some(), "task {id} is {own} for no reason");
         }
@@ -159,11 +262,13 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
 }
 
 /// Once the faults stop, every task comes to an end, and in time nothing is left of any.
-fn finish_everything(world: &mut World) {
+fn finish_everything(Chaos { world, oracle, .. }: &mut Chaos) {
+    oracle.begin_event(world);
     for id in Vec::from_iter(world.disk.tasks.keys().copied()) {
         let _ = world.order_as(&Caller { admin: true, ..alice() }, Verb::Release, id.0);
     }
     for _ in 0..1_000 {
+        oracle.check(world);
         let next = unpaused(world).next();
         match next {
             Some(id) => world.finish(id, Outcome::Success),

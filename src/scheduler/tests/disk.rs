@@ -30,6 +30,7 @@ impl Disk {
                 let id = task.outline.id;
                 self.tasks.get_mut(&id).unwrap().0 = *task;
             }
+            Change::Dependencies(id, after) => self.tasks.get_mut(&id).unwrap().0.outline.after = after,
             Change::Progress(id, progress) => self.tasks.get_mut(&id).unwrap().1 = Some(progress),
             Change::Attempt(attempt) => {
                 let attempts = &mut self.tasks.get_mut(&attempt.id.task).unwrap().2;

@@ -81,9 +81,46 @@ fn after_a_job_means_after_all_its_tasks() {
     let job = world.add(json!({"tasks": [{}, {}]}));
     let task = world.add(json!({"after": job}));
     world.finish(job + 1, Success);
-    assert_eq!(world.states([task]), "waiting");
+    let cause = world.scheduler.survey(world.now).explain(Id(task), false).unwrap().cause;
+    assert_eq!((world.after(task), cause), (vec![job], Cause::Dependencies { tasks: vec![Id(job + 2)], count: 1 }));
+    world.finish(job + 2, Exit);
+    assert_eq!(world.states([task]), "blocked");
+    world.order(Verb::Retry, job);
     world.finish(job + 2, Success);
     assert_eq!(world.states([task]), "running");
+}
+
+#[test]
+fn a_jobs_tasks_inherit_a_shorter_tolerance_until_the_job_is_not_waited_for() {
+    let mut world = World::new("cpus = 16\npeak.hours = ['00:00-24:00']");
+    let job = world.add(json!({"tasks": vec![json!({"within": "9h"}); 10]}));
+    let impatient = world.add(json!({"within": "1h", "after": job}));
+    world.order(Verb::Cancel, impatient);
+    world.wait(span("2h"));
+    assert_eq!(world.counts(), "10 queued, 1 cancelled");
+
+    world.add(json!({"within": "1h", "after": job}));
+    world.restart();
+    world.wait(span("30m"));
+    assert_eq!(world.counts(), "1 waiting, 10 queued, 1 cancelled");
+    world.wait(span("30m"));
+    assert_eq!(world.counts(), "1 waiting, 10 running, 1 cancelled");
+}
+
+#[test]
+fn a_jobs_delay_uses_its_dependents_tolerance() {
+    let mut world = World::new("");
+    let hog = world.add(json!({}));
+    let job = world.add(json!({"tasks": [{}]}));
+    world.wait(span("3h"));
+    let task = world.add(json!({"after": job, "within": "2h"}));
+    world.wait(span("20m"));
+    world.finish(hog, Success);
+    world.wait(span("5h"));
+    world.restart();
+    world.scheduler.drain(None, true);
+    world.finish(job + 1, Success);
+    assert_eq!(world.tolerance(task), span("1h40m"));
 }
 
 #[test]
@@ -140,7 +177,8 @@ fn the_delay_that_a_long_chain_had_before_is_excused() {
 fn a_blocked_task_that_is_imported_without_its_blocker_does_not_run() {
     let mut world = World::new("");
     let blocked = Progress { state: State::Blocked, ..Progress::new(world.now.steady, Queue::Urgent) };
-    let import = Import { id: Id(7), submitted: world.now, history: vec![(blocked, Vec::new())].into() };
+    let history = vec![(blocked, Vec::new())].into();
+    let import = Import { id: Id(7), early: false, submitted: world.now, incomplete: false, history };
     world.offer(Submission { import: Some(import), ..submission(&alice().owner, json!({})) }).unwrap();
     world.restart();
     assert_eq!(world.states([7]), "cancelled");

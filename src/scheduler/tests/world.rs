@@ -31,6 +31,7 @@ pub struct Runner {
     /// Results that came while the scheduler was away.
     pub finished: Vec<(AttemptId, Wall, End)>,
     pub ever_started: BTreeSet<AttemptId>,
+    pub succeeded: BTreeSet<Id>,
 }
 
 pub struct Process {
@@ -96,6 +97,12 @@ impl World {
     }
 
     pub fn connect(&mut self) {
+        self.greet();
+        self.settle();
+    }
+
+    /// Connects the runner, and takes no turn.
+    pub fn greet(&mut self) {
         let runner = RunnerState {
             incarnation: self.runner.incarnation,
             clean: Vec::new(),
@@ -103,7 +110,6 @@ impl World {
             finished: std::mem::take(&mut self.runner.finished),
         };
         self.scheduler.connect(Node::local(), self.capacity(), runner, self.now);
-        self.settle();
     }
 
     pub fn restart(&mut self) {
@@ -198,8 +204,10 @@ impl World {
     pub fn edit(&mut self, id: u64, changes: Value) -> Result<(), Refusal> {
         let task = self.disk.tasks.get(&Id(id)).ok_or(Refusal::no_such(Id(id)))?.0.clone();
         let Outline { owner, submitted, periodic, .. } = task.outline.clone();
+        let states_after = changes.get("after").is_some();
         let spec = serde_json::from_value::<TaskSpec>(changes).unwrap().over(&task.spec());
-        let result = self.scheduler.edit(Id(id), submitted, &Submission::task(owner, spec, periodic)?, self.now);
+        let fields = Submission::task(owner, spec, periodic)?;
+        let result = self.scheduler.edit(Id(id), submitted, &fields, states_after, self.now);
         self.settle();
         result
     }
@@ -208,6 +216,7 @@ impl World {
     pub fn exit(&mut self, id: u64, outcome: Outcome) -> (AttemptId, Wall, End) {
         let Process { attempt, cancelled, .. } = self.runner.running.remove(&Id(id)).expect("it is running");
         let outcome = if cancelled { Outcome::Cancelled } else { outcome };
+        self.runner.succeeded.extend((outcome == Outcome::Success).then_some(Id(id)));
         let end = End { ran: self.now.wall - attempt.started_at, ..End::bare(self.now.wall, outcome) };
         (attempt.id, attempt.started_at, end)
     }
@@ -222,9 +231,18 @@ impl World {
         self.scheduler.survey(self.now).task(Id(id)).expect("it is kept").progress
     }
 
+    pub fn state(&self, id: Id) -> Option<State> {
+        self.scheduler.survey(self.now).task(id).map(|task| task.progress.state)
+    }
+
+    /// The ids that the store has a task depend on.
+    pub fn after(&self, id: u64) -> Vec<u64> {
+        self.disk.tasks[&Id(id)].0.outline.after.iter().map(|edge| edge.task.0).collect()
+    }
+
     /// The states of these tasks, with `-` for one that is not kept.
     pub fn states(&self, ids: impl IntoIterator<Item = u64>) -> String {
-        let state = |id| self.scheduler.survey(self.now).task(Id(id)).map_or("-", |task| task.progress.state.name());
+        let state = |id| self.state(Id(id)).map_or("-", State::name);
         Vec::from_iter(ids.into_iter().map(state)).join(" ")
     }
 

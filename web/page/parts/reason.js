@@ -30,6 +30,8 @@ export function cause(why) {
       ];
     case "blocked":
       return ["Depends on ", links(why.tasks), ", which did not succeed"];
+    case "dependency_removed":
+      return "A task that it depends on was removed without having succeeded";
     case "held":
       return "Held until it is released";
     case "unfit":

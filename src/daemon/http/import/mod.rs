@@ -2,7 +2,10 @@
 
 mod read;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use self::read::{Contents, Unit};
 use super::{
@@ -24,10 +27,11 @@ pub async fn import(mut call: Call) -> Answer {
     call.require_admin("import, since that makes tasks for any user")?;
     let (bytes, now) = (call.bytes(LARGEST).await?, call.ask(|core, _| Ok(core.now)).await?);
     let size = Size(bytes.len() as u64);
-    let contents = call.work(move |_| read::read(&bytes, now)).await?;
+    let mut contents = call.work(move |_| read::read(&bytes, now)).await?;
     // An export holds nearly everything in full, and so is larger than its records.
     let _room = call.app.room.claim(size, contents.units.iter().map(|unit| unit.ids.len()).sum()).await?;
-    let mut importer = Importer { call: &call, ids: HashMap::new(), done: Imported::default() };
+    let succeeded = std::mem::take(&mut contents.succeeded);
+    let mut importer = Importer { call: &call, ids: HashMap::new(), succeeded, done: Imported::default() };
     let result = importer.take_in(contents).await;
     tokio::task::spawn_blocking(service::return_memory);
     result.map(|()| json(&importer.done)).map_err(|refusal| {
@@ -39,21 +43,23 @@ pub async fn import(mut call: Call) -> Answer {
 
 struct Importer<'a> {
     call: &'a Call,
-    /// For each task in the file that has been dealt with, its id here.
+    /// For each task and job in the file that has been dealt with, its id here.
     ids: HashMap<Id, Id>,
+    /// As `Contents::succeeded`.
+    succeeded: HashSet<Id>,
     done: Imported,
 }
 
 impl Importer<'_> {
-    async fn take_in(&mut self, Contents { units, schedules }: Contents) -> Result<(), Refusal> {
+    async fn take_in(&mut self, Contents { units, schedules, .. }: Contents) -> Result<(), Refusal> {
         let units =
             self.call.work(move |store| units.into_iter().map(|unit| Ok((is_here(store, &unit)?, unit))).collect());
         let units: Vec<_> = units.await?;
         let mut under_way = Vec::new();
-        for (is_here, Unit { mut submission, ids }) in units {
+        for (is_here, Unit { mut submission, id, ids }) in units {
             if is_here {
                 self.done.skipped += ids.len() as u64;
-                self.ids.extend(ids.iter().map(|id| (*id, *id)));
+                self.ids.extend(ids.iter().chain([&id]).map(|id| (*id, *id)));
                 continue;
             }
             // Many go into one commit, but one that depends on others must learn their ids first.
@@ -67,7 +73,7 @@ impl Importer<'_> {
                 |scheduler, ticket, now| scheduler.submit(ticket, submission, now),
                 |_, it| it,
             );
-            under_way.push((ids, accepted));
+            under_way.push((id, ids, accepted));
         }
         self.settle(under_way).await?;
         let mut schedules = schedules.into_iter().peekable();
@@ -94,13 +100,14 @@ impl Importer<'_> {
 
     async fn settle(
         &mut self,
-        under_way: Vec<(Vec<Id>, impl Future<Output = Result<Accepted, Refusal>>)>,
+        under_way: Vec<(Id, Vec<Id>, impl Future<Output = Result<Accepted, Refusal>>)>,
     ) -> Result<(), Refusal> {
         let mut refused = None;
-        for (ids, accepted) in under_way {
+        for (old, ids, accepted) in under_way {
             match accepted.await {
                 Ok(Accepted { id, size, created }) => {
                     *(if created { &mut self.done.tasks } else { &mut self.done.skipped }) += ids.len() as u64;
+                    self.ids.insert(old, id);
                     for (old, new) in ids.into_iter().zip((id.0 + u64::from(size.is_some())..).map(Id)) {
                         self.done.renumbered |= created && old != new;
                         self.ids.insert(old, new);
@@ -114,7 +121,8 @@ impl Importer<'_> {
         refused.map_or(Ok(()), Err)
     }
 
-    /// Gives its dependencies their ids here, and drops those that have ended and been removed as too old meanwhile.
+    /// Gives its dependencies their ids here, and drops those that are not in the file or have been removed meanwhile.
+    /// A task that has yet to start never does, if it needed one of those to succeed and that had not.
     async fn renumber(&self, submission: &mut Submission) -> Result<(), Refusal> {
         let mut here: HashMap<_, _> = earlier(submission).filter_map(|old| Some((old, *self.ids.get(&old)?))).collect();
         if earlier(submission).next().is_none() {
@@ -125,10 +133,14 @@ impl Importer<'_> {
             Ok(here)
         });
         let here = kept.await?;
-        for draft in Arc::make_mut(&mut submission.tasks) {
-            draft.after.retain_mut(|(target, _)| match target {
-                Target::Earlier(id) => here.get(id).inspect(|new| *id = **new).is_some(),
-                Target::Sibling(_) => true,
+        let history = submission.import.iter_mut().flat_map(|import| Arc::make_mut(&mut import.history));
+        for (draft, (progress, _)) in Arc::make_mut(&mut submission.tasks).iter_mut().zip(history) {
+            draft.after.retain_mut(|(target, any)| {
+                let Target::Earlier(id) = target else { return true };
+                if !(here.contains_key(id) || *any || self.succeeded.contains(id)) && progress.attempts == 0 {
+                    progress.lost_dependency = Some(true);
+                }
+                here.get(id).inspect(|new| *id = **new).is_some()
             });
         }
         Ok(())

@@ -6,7 +6,7 @@ use crate::{
     daemon::http::call::BODY,
     model::{
         Attempt, AttemptId, Digest, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement, Progress,
-        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, TaskSpec, document,
+        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, dependency_order, document,
     },
     protocol::{
         api::AttemptView,
@@ -21,12 +21,17 @@ const HIGHEST_ID: Id = Id(1 << 52);
 pub struct Unit {
     /// Its `Target::Earlier`s are ids in the file.
     pub submission: Submission,
+    /// That of the job or the single task.
+    pub id: Id,
     pub ids: Vec<Id>,
 }
 
 #[derive(Default)]
 pub struct Contents {
+    /// Each after those that it depends on.
     pub units: Vec<Unit>,
+    /// The tasks and jobs that had succeeded.
+    pub succeeded: HashSet<Id>,
     /// Each with whether it is paused.
     pub schedules: Vec<(Schedule, bool)>,
 }
@@ -62,6 +67,7 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
         match line.map_err(Refusal::invalid)? {
             Line::End {} => {
                 reader.close_unit(now)?;
+                reader.contents.units = in_dependency_order(std::mem::take(&mut reader.contents.units))?;
                 return lines
                     .next()
                     .map_or(Ok(reader.contents), |(number, _)| Err(fault(number, "this follows the end")));
@@ -125,7 +131,11 @@ impl Reader {
         let (id, owner, periodic) = (job.as_ref().map_or(first.id, |job| job.id), first.owner.clone(), first.periodic);
         let submitted = Now { wall: first.submitted_at, steady: now.steady_of(first.submitted_at) };
         let ids: Vec<_> = tasks.iter().map(|task| task.id).collect();
-        let after: Vec<_> = tasks.iter_mut().map(|task| self.dependencies(&mut task.spec, &ids)).collect();
+        let after: Vec<_> = tasks.iter_mut().map(|task| self.dependencies(task, &ids)).collect();
+        let incomplete = job.as_ref().is_some_and(|job| job.incomplete);
+        let succeeded = Vec::from_iter(tasks.iter().filter(|task| task.state == State::Succeeded).map(|task| task.id));
+        self.contents.succeeded.extend((succeeded.len() == ids.len() && !incomplete).then_some(id));
+        self.contents.succeeded.extend(succeeded);
         let history = Vec::from_iter(tasks.iter_mut().map(|task| history(task, self.hold, now))).into();
         let mut specs: Vec<_> = tasks.into_iter().map(|task| task.spec).collect();
         let submission = match job {
@@ -140,24 +150,47 @@ impl Reader {
             // By this a second import knows it, even if the first gave it another id.
             submission.keys.push(Digest::of(&("imported", &owner, id, submitted.wall)));
         }
-        submission.import = Some(Import { id, submitted, history });
+        submission.import = Some(Import { id, early: false, submitted, incomplete, history });
         self.earlier.extend(&ids);
-        self.contents.units.push(Unit { submission, ids });
+        self.contents.units.push(Unit { submission, id, ids });
         Ok(())
     }
 
-    /// Takes them out of the spec. One that is not in the file had been removed, and no longer counts.
-    fn dependencies(&self, spec: &mut TaskSpec, siblings: &[Id]) -> Vec<(Target, bool)> {
+    /// Takes them out of the spec.
+    fn dependencies(&self, task: &mut ExportedTask, siblings: &[Id]) -> Vec<(Target, bool)> {
+        // Version 1 lists removed dependencies too. Removing one that had not succeeded cancelled its dependents.
+        let missing_were_met = self.version == 1 && task.state != State::Cancelled;
         let target = |reference| match reference {
-            Reference::Id(id) if self.earlier.contains(&id) => Some(Target::Earlier(id)),
-            Reference::Id(id) => siblings.binary_search(&id).ok().map(|index| Target::Sibling(index as u32)),
+            Reference::Id(id) => match siblings.binary_search(&id) {
+                Ok(index) => Some(Target::Sibling(index as u32)),
+                Err(_) => (self.earlier.contains(&id) || !missing_were_met).then_some(Target::Earlier(id)),
+            },
             Reference::Name(_) => None,
         };
+        let spec = &mut task.spec;
         let lists = [(spec.after.take(), false), (spec.after_any.take(), true)].into_iter();
         lists
             .flat_map(|(list, any)| list.into_iter().flatten().filter_map(target).map(move |target| (target, any)))
             .collect()
     }
+}
+
+/// The units come in the order of their ids, and keep that, except that a job moves ahead of an older task that waits
+/// for it. A replacement makes such a task.
+fn in_dependency_order(units: Vec<Unit>) -> Result<Vec<Unit>, Refusal> {
+    let unit_of = |id: Id| {
+        let index = units.partition_point(|unit| unit.id <= id).checked_sub(1)?;
+        (units[index].id == id || units[index].ids.binary_search(&id).is_ok()).then_some(index)
+    };
+    let order = dependency_order(units.len(), |index| super::earlier(&units[index].submission).filter_map(unit_of))
+        .map_err(|cycle| Refusal::invalid(format!("the dependencies of {} form a cycle", units[cycle[0]].id)))?;
+    let (mut units, mut lowest_later) = (Vec::from_iter(units.into_iter().map(Some)), Id(u64::MAX));
+    let mut ordered = Vec::from_iter(order.into_iter().filter_map(|index| units[index as usize].take()));
+    for Unit { submission, id, .. } in ordered.iter_mut().rev() {
+        submission.import.iter_mut().for_each(|import| import.early = lowest_later < *id);
+        lowest_later = lowest_later.min(*id);
+    }
+    Ok(ordered)
 }
 
 /// An attempt that was under way is not under way here, so it is lost, and repeated only if there are retries left.
@@ -168,6 +201,7 @@ fn history(task: &mut ExportedTask, hold: bool, now: Now) -> (Progress, Vec<Atte
         attempts: task.attempts.len() as u32,
         failures: task.failures,
         late: task.late,
+        lost_dependency: Some(task.lost_dependency),
         ..Progress::new(now.steady_of(task.since), task.queue)
     };
     if task.state.is_active() {
