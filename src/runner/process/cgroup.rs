@@ -106,13 +106,17 @@ impl Cgroup {
         Span(procfs::number(&self.read("cpu.stat"), "usage_usec").unwrap_or(0))
     }
 
-    /// The page cache is left out: it is no measure of what a task needs.
-    pub fn memory(&self) -> Size {
-        self.without_cache("memory.current")
+    /// What the kernel cannot simply drop, and what is mapped from other files.
+    pub fn memory(&self) -> (Size, Size) {
+        let stat = self.read("memory.stat");
+        let part = |name| Size(procfs::number(&stat, name).unwrap_or(0));
+        let needed = ["anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"];
+        (needed.into_iter().map(part).sum(), part("file_mapped"))
     }
 
-    pub fn peak_memory(&self) -> Size {
-        self.without_cache("memory.peak")
+    /// At any one time, with the page cache. Linux says so since 5.19.
+    pub fn most_charged(&self) -> Option<Size> {
+        self.read("memory.peak").trim().parse().ok().map(Size)
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
@@ -122,12 +126,6 @@ impl Cgroup {
 
     pub fn is_empty(&self) -> bool {
         procfs::number(&self.read("cgroup.events"), "populated") != Some(1)
-    }
-
-    fn without_cache(&self, file: &str) -> Size {
-        let stat = self.read("memory.stat");
-        let part = |name| Size(procfs::number(&stat, name).unwrap_or(0));
-        Size(self.read(file).trim().parse().unwrap_or(0)) - (part("file") - part("shmem")) - part("slab_reclaimable")
     }
 
     fn read(&self, file: &str) -> String {

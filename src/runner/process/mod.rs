@@ -115,7 +115,10 @@ pub struct Exit {
     pub pid: Pid,
     pub status: ExitStatus,
     pub cpu: Span,
-    pub peak_memory: Size,
+    /// The most that any one of them had in memory, mapped files included.
+    pub high_water: Size,
+    /// A page for each of their minor page faults.
+    pub faulted: Size,
 }
 
 pub fn reap() -> Option<Exit> {
@@ -127,6 +130,7 @@ pub fn reap() -> Option<Exit> {
         pid: Pid::from_raw(pid),
         status: ExitStatus::from_raw(status),
         cpu: span(usage.ru_utime) + span(usage.ru_stime),
-        peak_memory: Size(usage.ru_maxrss as u64 * Size::KIB.0),
+        high_water: Size(usage.ru_maxrss as u64 * Size::KIB.0),
+        faulted: procfs::pages(usage.ru_minflt as u64),
     })
 }

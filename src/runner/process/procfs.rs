@@ -3,10 +3,15 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Seek},
-    path::PathBuf,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
+    path::{Path, PathBuf},
 };
 
 use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     time::{ClockId, clock_gettime},
     unistd::{Pid, SysconfVar, Uid, getpid, sysconf},
 };
@@ -21,11 +26,15 @@ const TICK: Span = Span(Span::SECOND.0 / TICKS_A_SECOND);
 pub struct Stat {
     /// A zombie that has no other threads.
     pub dead: bool,
+    pub parent: Pid,
     pub session: Pid,
+    /// It has not called `execve` since it was forked.
+    pub forked: bool,
     /// With that of the children that it has waited for.
     pub cpu: Span,
     pub born: u64,
-    pub resident: Size,
+    /// A page for each of its minor page faults.
+    pub faulted: Size,
 }
 
 fn read(pid: Pid, file: &str) -> Option<String> {
@@ -39,32 +48,112 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     Some(Stat {
         dead: matches!(fields[0], "Z" | "X") && field(20)? <= 1,
+        parent: Pid::from_raw(field(4)? as i32),
         session: Pid::from_raw(field(6)? as i32),
+        forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
         cpu: Span((field(14)? + field(15)? + field(16)? + field(17)?) * TICK.0),
         born: field(22)?,
-        resident: Size(field(24)? * sysconf(SysconfVar::PAGE_SIZE).ok()?? as u64),
+        faulted: pages(field(10)?),
     })
-}
-
-/// Whether the process has called `execve` since it was made.
-pub fn has_executed(pid: Pid) -> bool {
-    const FORKED_ONLY: u32 = 0x40;
-    let flags = || read(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u32>().ok();
-    flags().is_none_or(|flags| flags & FORKED_ONLY == 0)
 }
 
 pub fn is_alive(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| !stat.dead)
 }
 
-/// Its share of the memory that the kernel cannot simply drop. Exact, but slow for a large process.
-pub fn own_memory(pid: Pid) -> Option<Size> {
-    let sum = |file, anonymous, shared| {
-        let text = read(pid, file)?;
-        Some(kibibytes(&text, anonymous)? + kibibytes(&text, shared)?)
+/// Whether any of its threads is on a CPU, or waits for one or for a disk.
+pub fn is_running(pid: Pid) -> bool {
+    let mut stats =
+        numbered(&format!("/proc/{pid}/task")).filter_map(|thread| read(pid, &format!("task/{thread}/stat")));
+    stats.any(|text| text.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['R', 'D'])))
+}
+
+pub fn name(pid: Pid) -> Option<String> {
+    Some(read(pid, "comm")?.trim_end().into())
+}
+
+pub fn pages(count: u64) -> Size {
+    Size(count * sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64)
+}
+
+/// A process's pages in memory, whoever else has them too.
+pub struct Resident {
+    pub anonymous: Size,
+    /// Shared memory, and files in tmpfs.
+    pub shared: Size,
+    /// From other files.
+    pub mapped: Size,
+}
+
+impl Resident {
+    /// What the kernel cannot simply drop.
+    pub fn needed(&self) -> Size {
+        self.anonymous + self.shared
+    }
+}
+
+pub fn resident(pid: Pid) -> Option<Resident> {
+    let text = read(pid, "status")?;
+    let [anonymous, shared, mapped] = ["RssAnon:", "RssShmem:", "RssFile:"].map(|name| kibibytes(&text, name));
+    Some(Resident { anonymous: anonymous?, shared: shared?, mapped: mapped? })
+}
+
+/// `Resident::needed`, with each page divided among the processes that have it. Slow for a large process.
+pub fn share_of_memory(pid: Pid) -> Option<Size> {
+    let exact = || {
+        let text = read(pid, "smaps_rollup")?;
+        Some(kibibytes(&text, "Pss_Anon:")? + kibibytes(&text, "Pss_Shmem:")?)
     };
-    // The first is closed to us if the process has made itself undumpable, as ssh-agent does.
-    sum("smaps_rollup", "Pss_Anon:", "Pss_Shmem:").or_else(|| sum("status", "RssAnon:", "RssShmem:"))
+    // That file is closed to us if the process has made itself undumpable, as ssh-agent does.
+    exact().or_else(|| if stat(pid)?.forked { None } else { Some(resident(pid)?.anonymous) })
+}
+
+/// Whether it runs in its parent's memory, as between `vfork` and `execve`. Both then show all of that as their share.
+pub fn borrows_memory(pid: Pid) -> bool {
+    const KCMP_VM: usize = 1;
+    // SAFETY: the call only compares two processes.
+    let compare = |parent: Pid| unsafe { libc::syscall(libc::SYS_kcmp, pid.as_raw(), parent.as_raw(), KCMP_VM, 0, 0) };
+    stat(pid).is_some_and(|stat| stat.forked && compare(stat.parent) == 0)
+}
+
+/// To any kind of file, by it and the children that it has waited for.
+pub fn written(pid: Pid) -> Option<Size> {
+    number(&read(pid, "io")?, "wchar:").map(Size)
+}
+
+/// A process's standard input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Input {
+    Other,
+    /// A pipe that all writers have closed, and that is empty.
+    Drained,
+    /// Such a pipe that is not empty.
+    Unread,
+}
+
+/// Nothing if its `descriptor_name` is `ignored`.
+pub fn input(pid: Pid, ignored: Option<&Path>) -> Option<Input> {
+    // Only a pipe is really opened: opening anything else may block, or have effects.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(format!("/proc/{pid}/fd/0")).ok()?;
+    let name = descriptor_name(handle.as_fd()).filter(|name| Some(&**name) != ignored)?;
+    name.to_str()?.strip_prefix("pipe:")?;
+    let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link(handle.as_fd())).ok()?;
+    let mut polled = [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)];
+    poll(&mut polled, PollTimeout::ZERO).ok()?;
+    Some(match polled[0].revents()? {
+        events if !events.contains(PollFlags::POLLHUP) => Input::Other,
+        events if events.contains(PollFlags::POLLIN) => Input::Unread,
+        _ => Input::Drained,
+    })
+}
+
+/// A path, or the likes of `pipe:[1234]`. Unlike `fstat`, this never waits for a file system.
+pub fn descriptor_name(descriptor: BorrowedFd) -> Option<PathBuf> {
+    fs::read_link(link(descriptor)).ok()
+}
+
+fn link(descriptor: BorrowedFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
 }
 
 pub fn uid(pid: Pid) -> Option<Uid> {

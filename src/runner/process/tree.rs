@@ -7,7 +7,6 @@ use nix::{
 use rustc_hash::FxHashSet;
 
 use super::{Cgroup, procfs};
-use crate::model::{Size, Span};
 
 pub struct Tree {
     /// Those that are the runner's children: the first, which adopts orphans while it lives, and then what it left.
@@ -62,19 +61,8 @@ impl Tree {
         }
     }
 
-    /// CPU time so far, and memory now. Processes count the pages that they share once each, unless the sum is above
-    /// `exact_above`. `reaped` is the CPU time of those that the runner has waited for.
-    pub fn measure(&self, reaped: Span, exact_above: Size) -> (Span, Size) {
-        if let Some(cgroup) = self.memory_cgroup() {
-            return (cgroup.cpu(), cgroup.memory());
-        }
-        let members = self.members();
-        let stats: Vec<_> = members.iter().copied().filter_map(procfs::stat).collect();
-        let memory = match stats.iter().map(|stat| stat.resident).sum() {
-            rough if rough <= exact_above => rough,
-            _ => members.into_iter().filter_map(procfs::own_memory).sum(),
-        };
-        (reaped + stats.iter().map(|stat| stat.cpu).sum(), memory)
+    pub fn stats(&self) -> Vec<(Pid, procfs::Stat)> {
+        self.members().into_iter().filter_map(|pid| Some((pid, procfs::stat(pid)?))).collect()
     }
 }
 

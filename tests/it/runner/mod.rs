@@ -1,6 +1,7 @@
 //! The runner on its own, through its protocol.
 
 mod hung_mount;
+mod measuring;
 mod obstacles;
 mod output;
 mod recovery;

@@ -1,0 +1,338 @@
+//! One attempt from its first process's start to its last one's end: its clock, its limits and its outcome.
+
+mod leftovers;
+mod memory;
+
+use std::{
+    collections::BTreeSet,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::ExitStatus,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use nix::unistd::Pid;
+
+use self::{
+    leftovers::{Activity, Sample, Watch},
+    memory::Meter,
+};
+use super::{
+    load::Spent,
+    process::{Account, Exit, Tree, procfs},
+};
+use crate::{
+    model::{End, Leftovers, Outcome, Size, Span, Wall},
+    protocol::runner::Launch,
+};
+
+/// How long processes may resist SIGKILL (stuck in the kernel, or run by sudo) before the attempt ends without them.
+const UNKILLABLE: Duration = Duration::from_secs(5);
+const KILL_AGAIN: Duration = Duration::from_millis(500);
+/// With no cgroup, memory is looked at about as often as a task that takes this much a second could reach its limit.
+const FASTEST_GROWTH: f64 = (4_u64 << 30) as f64;
+/// The shortest and the longest time between two checks. A young attempt is checked each time its age has doubled.
+const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
+
+pub struct Attempt {
+    pub launch: Box<Launch>,
+    pub account: Rc<Account>,
+    pub tree: Tree,
+    pub first: Pid,
+    pub started_at: Wall,
+    /// If it has an attached client: the name of its standard input, and whether its output waits for that client.
+    pub input: Option<PathBuf>,
+    pub output_blocked: bool,
+    /// How long it ran until its clock last stopped, and since when the clock runs.
+    ran: Duration,
+    since: Option<Instant>,
+    /// How the first process ended.
+    status: Option<ExitStatus>,
+    /// Why the runner is ending it.
+    verdict: Option<Outcome>,
+    /// When SIGKILL is next due, once it is being ended, and when it was first sent.
+    kill_at: Option<Instant>,
+    killed_at: Option<Instant>,
+    check_memory_at: Instant,
+    reaped_cpu: Span,
+    counted_cpu: Span,
+    memory: Meter,
+    leftovers: Option<u32>,
+    /// From the first process's exit until its leftovers have finished or are being ended.
+    watch: Option<Watch>,
+    /// What its owner is told about leftovers that were ended and may not have finished.
+    cut_off: Option<String>,
+}
+
+impl Attempt {
+    pub fn new(launch: Box<Launch>, account: Rc<Account>, tree: Tree, started_at: Wall, now: Instant) -> Self {
+        Self {
+            launch,
+            account,
+            first: tree.roots[0],
+            tree,
+            started_at,
+            input: None,
+            output_blocked: false,
+            ran: Duration::ZERO,
+            since: Some(now),
+            status: None,
+            verdict: None,
+            kill_at: None,
+            killed_at: None,
+            check_memory_at: now + MEMORY_CHECKS.0,
+            reaped_cpu: Span::ZERO,
+            counted_cpu: Span::ZERO,
+            memory: Meter::default(),
+            leftovers: None,
+            watch: None,
+            cut_off: None,
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.status.is_some()
+    }
+
+    /// Whether the runner has decided to end it.
+    pub fn has_verdict(&self) -> bool {
+        self.verdict.is_some()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        (self.has_exited() && self.watch.is_none()) || self.verdict.is_some()
+    }
+
+    pub fn keeps_leftovers(&self) -> bool {
+        self.launch.leftovers == Leftovers::Keep && self.verdict.is_none()
+    }
+
+    pub fn set_paused(&mut self, paused: bool, now: Instant) {
+        if !self.is_ending() && paused == self.since.is_some() {
+            self.tree.set_paused(paused);
+            self.set_clock(!paused, now);
+            self.watch = self.watch.take().map(|_| Watch::new(self.launch.kill_grace, now));
+        }
+    }
+
+    fn set_clock(&mut self, running: bool, now: Instant) {
+        self.ran = self.age(now);
+        self.since = running.then_some(now);
+    }
+
+    /// Pauses left out.
+    fn age(&self, now: Instant) -> Duration {
+        self.ran + self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// Once the first process has exited its result stands, unless this cuts leftovers off at their work.
+    pub fn end(&mut self, verdict: Outcome, now: Instant) {
+        if !self.is_ending() {
+            let was_paused = self.since.is_none();
+            self.set_paused(false, now);
+            match self.judge_leftovers(now) {
+                Some(_) if was_paused => self.cut_off_leftovers(Activity::Working, Some(verdict), now),
+                Some((activity, _)) => self.cut_off_leftovers(activity, Some(verdict), now),
+                None => {
+                    self.verdict = Some(verdict);
+                    self.terminate(now);
+                }
+            }
+        }
+    }
+
+    fn judge_leftovers(&mut self, now: Instant) -> Option<(Activity, bool)> {
+        self.watch.as_ref()?;
+        let (pids, (cpu, _)) = (self.tree.members(), self.measure(now));
+        let sample = Sample::take(&pids, cpu, self.input.as_deref(), self.output_blocked, now);
+        Some(self.watch.as_mut()?.judge(sample))
+    }
+
+    /// `verdict` becomes the outcome if they are at work.
+    fn cut_off_leftovers(&mut self, activity: Activity, verdict: Option<Outcome>, now: Instant) {
+        let names = BTreeSet::from_iter(self.tree.members().into_iter().filter_map(procfs::name));
+        let names = Vec::from_iter(names.into_iter().take(5)).join(", ");
+        let state = if activity == Activity::Working { "were still at work" } else { "may not have finished" };
+        self.cut_off = (activity != Activity::Idle).then(|| {
+            format!(
+                "processes that it left ({names}) {state} when they were ended; have the command wait for them, \
+                 raise `kill_grace`, or set `leftovers` to `keep`"
+            )
+        });
+        self.verdict = verdict.filter(|_| activity == Activity::Working);
+        self.stop_watching(now);
+        self.terminate(now);
+    }
+
+    fn stop_watching(&mut self, now: Instant) {
+        self.watch = None;
+        self.set_clock(false, now);
+    }
+
+    /// Cuts the grace short.
+    pub fn hurry(&mut self, latest: Instant) {
+        self.kill_at = self.kill_at.map(|at| at.min(latest));
+    }
+
+    fn terminate(&mut self, now: Instant) {
+        self.kill_at.get_or_insert(now + Duration::from(self.launch.kill_grace));
+        if self.killed_at.is_some() { self.tree.kill() } else { self.tree.terminate() }
+    }
+
+    fn kill(&mut self, now: Instant) {
+        self.tree.kill();
+        self.killed_at.get_or_insert(now);
+        self.kill_at = Some(now + KILL_AGAIN);
+    }
+
+    fn cap_at(&self) -> Option<Instant> {
+        let left = Duration::from(self.launch.cap.filter(|_| !self.is_ending())?).saturating_sub(self.ran);
+        self.since?.checked_add(left)
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        let checks = [Some(self.check_memory_at), self.watch.as_ref().map(|watch| watch.due)];
+        checks.map(|check| self.since.and(check)).into_iter().chain([self.cap_at(), self.kill_at]).flatten().min()
+    }
+
+    pub fn wake(&mut self, now: Instant) {
+        let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        if due(self.cap_at()) {
+            self.end(Outcome::Cap, now);
+        }
+        if due(self.since.and(self.watch.as_ref()).map(|watch| watch.due))
+            && let Some((activity, true)) = self.judge_leftovers(now)
+        {
+            let has_succeeded = self.status.is_some_and(|status| status.success());
+            self.cut_off_leftovers(activity, has_succeeded.then_some(Outcome::Cap), now);
+        }
+        if due(Some(self.check_memory_at)) {
+            self.check_memory(now);
+        }
+        if due(self.kill_at) {
+            self.kill(now);
+        }
+    }
+
+    fn check_memory(&mut self, now: Instant) {
+        let (began, limit, (_, memory)) = (Instant::now(), self.sampled_limit(), self.measure(now));
+        let safe_for = Duration::from_secs_f64((limit - memory).0 as f64 / FASTEST_GROWTH);
+        // Measuring a large tree is slow, and must not become all that the runner does.
+        let pause = self.age(now).min(safe_for).clamp(MEMORY_CHECKS.0, MEMORY_CHECKS.1).max(began.elapsed() * 4);
+        self.check_memory_at = now + pause;
+        if memory > limit {
+            self.verdict = self.verdict.or((!self.is_ending()).then_some(Outcome::Memory));
+            if self.watch.is_some() {
+                self.stop_watching(now);
+            }
+            self.kill(now);
+        }
+    }
+
+    /// The limit on memory that no cgroup enforces.
+    fn sampled_limit(&self) -> Size {
+        self.launch.memory_limit.filter(|_| self.tree.memory_cgroup().is_none()).unwrap_or(Size::MAX)
+    }
+
+    /// CPU time so far, and memory now.
+    fn measure(&mut self, now: Instant) -> (Span, Size) {
+        if let Some(cgroup) = self.tree.memory_cgroup() {
+            return (cgroup.cpu(), self.memory.sample_cgroup(cgroup));
+        }
+        let (mut stats, limit) = (self.tree.stats(), self.sampled_limit());
+        // Until the first process has become the program, the memory that it shows is the runner's.
+        stats.retain(|(pid, stat)| *pid != self.first || !stat.forked);
+        let cpu = self.reaped_cpu + stats.iter().map(|(_, stat)| stat.cpu).sum();
+        (cpu, self.memory.sample_processes(&stats, limit, now))
+    }
+
+    pub fn sample(&mut self) -> Spent {
+        let now = Instant::now();
+        let (cpu, memory) = self.measure(now);
+        if self.sampled_limit() == Size::MAX && self.age(now) > MEMORY_CHECKS.1 {
+            // For as long as load is sampled, that makes the checks needless.
+            self.check_memory_at = now + MEMORY_CHECKS.1 * 2;
+        }
+        (self.launch.attempt, self.count(cpu), memory)
+    }
+
+    /// The part of `cpu` that no sample has counted.
+    pub fn count(&mut self, cpu: Span) -> Span {
+        let fresh = cpu - self.counted_cpu;
+        self.counted_cpu += fresh;
+        fresh
+    }
+
+    pub fn reaped(&mut self, exit: &Exit, now: Instant) {
+        self.tree.roots.retain(|root| *root != exit.pid);
+        self.reaped_cpu += exit.cpu;
+        self.memory.reaped(exit);
+        if exit.pid == self.first && !self.has_exited() {
+            self.set_paused(false, now);
+            self.status = Some(exit.status);
+            self.watch = Some(Watch::new(self.launch.kill_grace, now));
+        }
+        if self.watch.is_some() {
+            if let Some((cgroup, limit)) = self.tree.memory_cgroup().zip(self.launch.memory_limit)
+                && cgroup.ran_out_of_memory()
+            {
+                self.memory.record(limit);
+                self.verdict.get_or_insert(Outcome::Memory);
+            }
+            if self.verdict.is_some() || self.keeps_leftovers() {
+                self.stop_watching(now);
+            }
+        }
+    }
+
+    /// Deals with what the first process left, once the orphans are among the roots.
+    pub fn end_leftovers(&mut self, now: Instant) {
+        if self.has_exited() && self.tree.roots.is_empty() {
+            self.stop_watching(now);
+        } else if self.has_exited() {
+            if self.verdict.is_none() && self.leftovers.is_none() {
+                self.leftovers = Some(self.tree.stats().iter().filter(|(_, stat)| !stat.dead).count() as u32);
+            }
+            if self.watch.is_none() && !self.keeps_leftovers() {
+                self.terminate(now);
+            }
+        }
+    }
+
+    pub fn is_over(&self, now: Instant) -> bool {
+        let given_up = self.killed_at.is_some_and(|at| now >= at + UNKILLABLE);
+        given_up || (self.has_exited() && (self.tree.roots.is_empty() || self.keeps_leftovers()))
+    }
+
+    pub fn conclude(&self) -> End {
+        // A first process that is stuck in the kernel has no status.
+        let (exit_code, signal) = self.status.map_or((None, None), |status| (status.code(), status.signal()));
+        let outcome = self.verdict.unwrap_or(match exit_code {
+            Some(0) => Outcome::Success,
+            Some(_) => Outcome::Exit,
+            None => Outcome::Signal,
+        });
+        let message = match (outcome, self.launch.memory_limit) {
+            _ if !self.tree.roots.is_empty() && !self.keeps_leftovers() => {
+                let pids: Vec<_> = self.tree.roots.iter().map(Pid::to_string).collect();
+                Some(format!("it left processes that could not be killed: {}", pids.join(", ")))
+            }
+            (Outcome::Memory, Some(limit)) => Some(format!("it used more than the {limit} of memory that it stated")),
+            (Outcome::Lost, _) => Some("the runner was stopped under it".into()),
+            (Outcome::Cap | Outcome::Cancelled, _) => None,
+            _ => self.cut_off.clone(),
+        };
+        let cgroup = self.tree.cgroup.as_ref();
+        End {
+            exit_code,
+            signal,
+            ran: self.age(Instant::now()).into(),
+            cpu: cgroup.map_or(self.reaped_cpu.max(self.counted_cpu), |cgroup| cgroup.cpu()),
+            peak_memory: self.memory.peak(cgroup),
+            leftovers: self.leftovers.unwrap_or(0),
+            message,
+            ..End::bare(Wall::now(), outcome)
+        }
+    }
+}
