@@ -206,7 +206,7 @@ impl Core {
     pub fn runner_left(&mut self, node: &Node) {
         self.runners.disconnect(node, self.now.steady);
         self.scheduler.disconnect(node);
-        self.notifier.interrupted(self.now.steady);
+        self.notifier.interrupted(node, self.now.steady);
     }
 
     /// From now on nothing is decided, and requests are refused.
@@ -308,18 +308,20 @@ impl Core {
         let Self { notifier, events, store, outbox, settings, now, .. } = self;
         let published = events.published();
         if notifier.read < published {
-            let configured = settings.notify.command.as_deref().map(|command| (&self.user, command));
+            let own_node = settings.cluster.as_ref().map(|cluster| &cluster.node);
+            let configured = settings.notify.command.as_deref().map(|command| (&self.user, command, own_node));
             let unread = events::CHUNK.min((published - notifier.read) as usize);
             for (number, logged) in store.events(notifier.read, unread)? {
                 notifier.add(number, logged, configured, now.steady);
             }
         }
         let runner = self.runners.sessions().next().filter(|_| !self.stopping);
-        for due in runner.iter().flat_map(|_| notifier.take_due(now.steady)) {
-            self.runners
-                .link_for(&due.user)
-                .into_iter()
-                .for_each(|link| link.send(Request::Notify(due.clone().into())));
+        if runner.is_some() {
+            notifier.run_due(now.steady, |notification, preferred| {
+                let (node, link) = self.runners.for_notifying(&notification.user, preferred, now.steady)?;
+                link.send(Request::Notify(notification.into()));
+                Some(node.clone())
+            });
         }
         if std::mem::replace(&mut self.notified, notifier.done()) != self.notified {
             outbox.store(Entry::Notified(self.notified), now.steady);

@@ -9,7 +9,7 @@ use std::{
 
 use super::events;
 use crate::{
-    model::{Owner, Raw, Span, Time, Topic},
+    model::{Node, Owner, Raw, Span, Time, Topic},
     protocol::{api::Message, runner::Notification},
     store::Logged,
 };
@@ -30,7 +30,8 @@ pub struct Notifier {
     pub read: u64,
     channels: BTreeMap<Arc<Audience>, Channel>,
     users: BTreeMap<Owner, Turns>,
-    running: BTreeMap<u64, Arc<Audience>>,
+    /// Each with the node that runs it.
+    running: BTreeMap<u64, (Node, Arc<Audience>)>,
     /// The first event of each message that has not been delivered, and where it is going.
     open: BTreeSet<(u64, Arc<Audience>)>,
     last_number: u64,
@@ -41,6 +42,8 @@ pub struct Notifier {
 struct Audience {
     user: Owner,
     command: String,
+    /// Where the command should run.
+    node: Option<Node>,
     owner: Owner,
     topic: Topic,
 }
@@ -68,17 +71,23 @@ impl Notifier {
         Self { read: done, channels, users, running, open, last_number: now.0.unsigned_abs() }
     }
 
-    /// `configured` is the command that gets every event, with the user that it runs as.
-    pub fn add(&mut self, number: u64, mut logged: Logged, configured: Option<(&Owner, &str)>, now: Time) {
+    /// `configured` is the command that gets every event, with the user that it runs as and its node.
+    pub fn add(
+        &mut self,
+        number: u64,
+        mut logged: Logged,
+        configured: Option<(&Owner, &str, Option<&Node>)>,
+        now: Time,
+    ) {
         self.read = number;
         let (owner, topic) = (logged.notice.owner.clone(), logged.notice.topic);
-        let own = logged.notify.take().map(|command| (owner.clone(), command));
-        let configured = configured.map(|(user, command)| (user.clone(), command.to_owned()));
+        let own = logged.notify.take().map(|command| ((owner.clone(), command), logged.notify_node.take()));
+        let configured = configured.map(|(user, command, node)| ((user.clone(), command.to_owned()), node.cloned()));
         let event = events::event(number, logged);
-        for (user, command) in
-            BTreeSet::from_iter(own.into_iter().chain(configured).filter(|_| topic.needs_attention()))
+        for ((user, command), node) in
+            BTreeMap::from_iter(configured.into_iter().chain(own).filter(|_| topic.needs_attention()))
         {
-            let audience = Arc::new(Audience { user, command, owner: owner.clone(), topic });
+            let audience = Arc::new(Audience { user, command, node, owner: owner.clone(), topic });
             let due = &mut self.users.entry(audience.user.clone()).or_default().due;
             let channel = self
                 .channels
@@ -107,9 +116,9 @@ impl Notifier {
         free.filter_map(|turns| turns.due.first()).map(|(time, _)| *time).min()
     }
 
-    /// The commands to run now. Each must be answered with `finished`, or all with `interrupted`.
-    pub fn take_due(&mut self, now: Time) -> Vec<Notification> {
-        let mut notifications = Vec::new();
+    /// Hands each command that is due to `run`, with the node that it should run on. `run` returns the node that took
+    /// it, which must answer by `finished` or `interrupted`. A command that no node takes is offered again soon.
+    pub fn run_due(&mut self, now: Time, mut run: impl FnMut(Notification, Option<&Node>) -> Option<Node>) {
         for turns in self.users.values_mut() {
             while turns.running < RUNNING_PER_USER && turns.due.first().is_some_and(|(time, _)| *time <= now) {
                 let Some((_, audience)) = turns.due.pop_first() else { break };
@@ -118,21 +127,24 @@ impl Notifier {
                 match (&channel.sending, channel.closes) {
                     (Some((message, _)), _) => {
                         self.last_number += 1;
-                        turns.running += 1;
-                        notifications.push(notification(self.last_number, &audience, message.clone()));
-                        self.running.insert(self.last_number, audience);
+                        match run(notification(self.last_number, &audience, message.clone()), audience.node.as_ref()) {
+                            Some(node) => {
+                                turns.running += 1;
+                                self.running.insert(self.last_number, (node, audience));
+                            }
+                            None => _ = turns.due.insert((now + GATHER, audience)),
+                        }
                     }
                     (None, None) => _ = turns.due.insert((*channel.closes.insert(now + QUIET), audience)),
                     (None, Some(_)) => _ = self.channels.remove(&audience),
                 }
             }
         }
-        notifications
     }
 
     /// Returns a complaint if the message has now been given up on.
     pub fn finished(&mut self, number: u64, result: Result<(), String>, now: Time) -> Option<String> {
-        let audience = self.running.remove(&number)?;
+        let (_, audience) = self.running.remove(&number)?;
         let (channel, turns) = (self.channels.get_mut(&audience)?, self.users.get_mut(&audience.user)?);
         let (message, failures) = channel.sending.take()?;
         turns.running -= 1;
@@ -148,9 +160,9 @@ impl Notifier {
         result.err().map(|_| format!("gave up on telling {user} of event {first}"))
     }
 
-    /// The runner went away: its commands are run again, and that does not count as a failure.
-    pub fn interrupted(&mut self, now: Time) {
-        for audience in std::mem::take(&mut self.running).into_values() {
+    /// A node's runner went away: its commands are run again, and that does not count as a failure.
+    pub fn interrupted(&mut self, node: &Node, now: Time) {
+        for (_, (_, audience)) in self.running.extract_if(.., |_, (running_on, _)| running_on == node) {
             let turns = self.users.entry(audience.user.clone()).or_default();
             turns.running -= 1;
             turns.due.insert((now, audience));
@@ -188,14 +200,28 @@ mod tests {
         let task = Some(Id(number));
         let notice =
             Notice { at: Wall(0), owner: owner.into(), topic: Topic::Failed, task, job: None, schedule: None, detail };
-        notifier.add(number, Logged { notice, label: None, notify: Some(command.into()), steady: None }, None, now);
+        notifier.add(
+            number,
+            Logged { notice, label: None, notify: Some(command.into()), notify_node: None, steady: None },
+            None,
+            now,
+        );
+    }
+
+    fn take_due(notifier: &mut Notifier, now: Time) -> Vec<Notification> {
+        let mut due = Vec::new();
+        notifier.run_due(now, |notification, _| {
+            due.push(notification);
+            Some(Node::local())
+        });
+        due
     }
 
     /// Runs until `end`, and gives the second at which each command ran with the number of its events.
     fn run(notifier: &mut Notifier, end: Time, result: Result<(), String>) -> Vec<(i64, u64)> {
         let mut runs = Vec::new();
         while let Some(now) = notifier.next_wake().filter(|now| *now <= end) {
-            for notification in notifier.take_due(now) {
+            for notification in take_due(notifier, now) {
                 runs.push((now.0 / 1_000_000, serde_json::from_slice::<Message>(&notification.stdin.0).unwrap().count));
                 notifier.finished(notification.number, result.clone(), now);
             }
@@ -236,9 +262,11 @@ mod tests {
         (0..100).for_each(|index| fail(&mut notifier, "ann", &format!("hang {index}"), Time(0)));
         fail(&mut notifier, "bob", "tell", Time(0));
         let users = |due: Vec<Notification>| Vec::from_iter(due.iter().map(|run| run.user.to_string()));
-        assert_eq!(users(notifier.take_due(Time(0) + GATHER)), ["ann", "ann", "ann", "ann", "bob"]);
+        assert_eq!(users(take_due(&mut notifier, Time(0) + GATHER)), ["ann", "ann", "ann", "ann", "bob"]);
         assert_eq!(notifier.next_wake(), None);
-        notifier.interrupted(Time(0) + GATHER);
-        assert_eq!(notifier.take_due(Time(0) + GATHER).len(), 5);
+        notifier.interrupted(&"another".into(), Time(0) + GATHER);
+        assert_eq!(notifier.next_wake(), None);
+        notifier.interrupted(&Node::local(), Time(0) + GATHER);
+        assert_eq!(take_due(&mut notifier, Time(0) + GATHER).len(), 5);
     }
 }

@@ -83,12 +83,17 @@ impl Runners {
         Some(Capacity { slots: capacity.slots.min(hello.map_or(u32::MAX, |hello| hello.slots)), ..capacity })
     }
 
-    /// A runner that is connected and, if any such does, knows this user.
-    pub fn link_for(&self, user: &Owner) -> Option<&Link> {
+    /// Where to run a user's notify command: on the `preferred` node or, if that is silent, on one that is connected.
+    /// A node that knows the user goes before one that does not. There is none while the preferred node is restarting.
+    pub fn for_notifying(&self, user: &Owner, preferred: Option<&Node>, now: Time) -> Option<(&Node, &Link)> {
         let is_stranger = |offer: &Offer| offer.users.as_ref().is_some_and(|users| !users.contains(user));
-        let connected = self.nodes.values().filter(|runner| runner.session.is_some());
-        let runner = connected.min_by_key(|runner| runner.offer.as_ref().is_some_and(is_stranger))?;
-        runner.session.as_ref().map(|session| &session.link)
+        let is_awaited = |node, runner: &Runner| Some(node) == preferred && !runner.is_silent(now);
+        let able = self.nodes.iter().filter(|(node, runner)| runner.session.is_some() || is_awaited(*node, runner));
+        let rank = |(node, runner): &(&Node, &Runner)| {
+            (runner.offer.as_ref().is_some_and(is_stranger), Some(*node) != preferred)
+        };
+        let (node, runner) = able.min_by_key(rank)?;
+        Some((node, &runner.session.as_ref()?.link))
     }
 
     pub fn get(&self, node: &Node) -> Option<&Runner> {

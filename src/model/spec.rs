@@ -81,6 +81,8 @@ task_spec! {
     stdin: Blob,
     /// A shell command, run as the owner, when the task needs attention.
     notify: String,
+    /// In a cluster: the node that runs `notify`, unless it is away. Default: the one where `notify` was given.
+    notify_node: Node,
     /// The folder that it runs in. Default: the submitter's or, over HTTP, the owner's home.
     cwd: Raw,
     /// Variables laid over the base environment.
@@ -129,8 +131,13 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// The same for a job as it was sent, and after a cluster has noted which node it came from.
     pub fn digest(&self) -> Digest {
-        Digest::of_bytes(&serde_json::to_vec(self).expect("specs serialise"))
+        let mut sent = std::borrow::Cow::Borrowed(self);
+        if self.defaults.notify_node.is_some() {
+            sent.to_mut().defaults.notify_node = None;
+        }
+        Digest::of_bytes(&serde_json::to_vec(&sent).expect("specs serialise"))
     }
 }
 

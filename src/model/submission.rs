@@ -330,6 +330,7 @@ fn draft(spec: TaskSpec, names: &Names) -> Result<Draft, String> {
         base_env: spec.base_env,
         stdin: spec.stdin,
         notify: spec.notify,
+        notify_node: spec.notify_node,
         leftovers: spec.leftovers.unwrap_or_default(),
         kill_grace: spec.kill_grace.unwrap_or(DEFAULT_KILL_GRACE),
         attached: spec.attached.unwrap_or(false),

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use crate::model::{Blob, Body, Command, Digest, Downtime, Env, Leftovers, Notice, Now, Outline, Raw, Span, Time};
+use crate::model::{
+    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Node, Notice, Now, Outline, Raw, Span, Time,
+};
 
 /// A task's record. Recovery skips the second half.
 pub type TaskRecord = (Outline, BodyRecord<'static>);
@@ -23,6 +25,8 @@ pub struct BodyRecord<'a> {
     leftovers: Leftovers,
     kill_grace: Span,
     attached: bool,
+    #[serde(default)]
+    notify_node: Option<Node>,
 }
 
 pub fn blobs(body: &Body) -> [Option<&Blob>; 3] {
@@ -42,6 +46,7 @@ impl<'a> BodyRecord<'a> {
             leftovers: body.leftovers,
             kill_grace: body.kill_grace,
             attached: body.attached,
+            notify_node: body.notify_node.clone(),
         }
     }
 
@@ -57,6 +62,7 @@ impl<'a> BodyRecord<'a> {
             base_env: base_env?.map(Env),
             stdin: stdin?,
             notify: self.notify.into_owned(),
+            notify_node: self.notify_node,
             leftovers: self.leftovers,
             kill_grace: self.kill_grace,
             attached: self.attached,
@@ -74,6 +80,8 @@ pub struct Logged {
     /// When it happened in steady time, by which it ages. duly 0.1 did not record that.
     #[serde(default)]
     pub steady: Option<Time>,
+    #[serde(default)]
+    pub notify_node: Option<Node>,
 }
 
 impl Logged {
@@ -86,7 +94,8 @@ impl Logged {
                 None => label,
             }
         });
-        Self { notice, label, notify: task.and_then(|task| task.notify.into_owned()), steady: Some(steady) }
+        let (notify, notify_node) = task.map(|task| (task.notify.into_owned(), task.notify_node)).unwrap_or_default();
+        Self { notice, label, notify, notify_node, steady: Some(steady) }
     }
 }
 

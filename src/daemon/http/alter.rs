@@ -79,7 +79,7 @@ pub async fn edit_one(mut call: Call) -> Answer {
 }
 
 /// A task that is named must take the edit. Of a job or a filter, those that have started are passed over.
-async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set: TaskSpec) -> Answer {
+async fn edit_all(call: &Call, selection: Selection, search: Option<String>, mut set: TaskSpec) -> Answer {
     if set == TaskSpec::default() {
         return Err(Refusal::invalid("the edit gives no field to change"));
     }
@@ -87,6 +87,9 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, set
         return Err(Refusal::invalid("a task's `key` and `attached` cannot be changed; submit a new task"));
     }
     let states_after = set.after.is_some();
+    if set.notify.is_some() {
+        super::submit::notify_at_origin(&mut set, call.origin());
+    }
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
     let (mut left, mut edited) = (found(call, selection, search).await?, 0);
     check_size(&set, left.len())?;

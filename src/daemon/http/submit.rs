@@ -25,6 +25,9 @@ pub async fn task(mut call: Call) -> Answer {
     let (owner, origin) = (caller.owner.clone(), call.origin());
     let submission = call.digest(move |bytes| {
         let mut spec: TaskSpec = call::parse(bytes)?;
+        if spec.notify.is_some() {
+            notify_at_origin(&mut spec, origin.clone());
+        }
         // Only the runner of the client's own machine can be handed its socket.
         if let Some(Origin { node, .. }) = origin.filter(|_| spec.attached == Some(true))
             && spec.node.replace(node.clone()).is_some_and(|asked| asked != node)
@@ -58,6 +61,11 @@ pub async fn task(mut call: Call) -> Answer {
     }
 }
 
+/// A notify command may need the desktop or the mail server of the machine where it was given.
+pub fn notify_at_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
+    spec.notify_node = spec.notify_node.take().or(origin.map(|origin| origin.node));
+}
+
 pub enum Document {
     Job(Submission),
     Schedule(Box<Schedule>),
@@ -65,9 +73,15 @@ pub enum Document {
 
 /// The job in the body, validated.
 pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal> {
-    read_job(call, move |spec| match spec.schedule {
-        Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
-        None => Submission::job(owner, spec, false).map(Document::Job),
+    let origin = call.origin();
+    read_job(call, move |mut spec| {
+        if spec.tasks.iter().chain([&spec.defaults]).any(|task| task.notify.is_some()) {
+            notify_at_origin(&mut spec.defaults, origin);
+        }
+        match spec.schedule {
+            Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
+            None => Submission::job(owner, spec, false).map(Document::Job),
+        }
     })
     .await
 }

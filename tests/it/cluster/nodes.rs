@@ -88,6 +88,30 @@ fn a_node_whose_runner_hangs_goes_silent() {
     cluster.until_connected(3);
 }
 
+#[test]
+#[ignore = "needs etcd"]
+fn a_notify_command_runs_where_it_was_given_unless_that_node_is_gone() {
+    let mut cluster = Cluster::small(2);
+    let api = cluster.api(1);
+    let runners = Vec::from_iter(api.status().nodes.iter().map(|node| node.runner_pid.unwrap().to_string()));
+    let notify = |file| format!("echo $PPID >> {:?}", api.folder.join(file));
+    let failing = |file| json!({"command": "false", "node": "alpha", "notify": notify(file)});
+    api.add(failing("task"));
+    api.submit(json!({"name": "s", "schedule": "@yearly", "tasks": [failing("schedule")]}));
+    cluster.api(0).post("/v1/schedules/s/run", json!({}));
+    let edited = cluster.api(0).add(json!({"command": "false", "node": "alpha", "at": "1d"}));
+    api.post(&format!("/v1/tasks/{edited}/edit"), json!({"at": "now", "notify": notify("edit")}));
+    for file in ["task", "schedule", "edit"] {
+        assert_eq!(api.until_lines(file, 1), runners[1..], "{file}");
+    }
+
+    api.add(json!({"command": format!("{}; false", gate("open")), "node": "alpha", "notify": notify("away")}));
+    cluster.nodes[1].end(SIGTERM);
+    assert!(cluster.duly(0, &["cluster", "remove", "beta"]).status.success());
+    api.write("open", "");
+    assert_eq!(api.until_lines("away", 1), runners[..1]);
+}
+
 mod root {
     use super::*;
 
