@@ -1,4 +1,4 @@
-//! `duly export` and `duly import`.
+//! `duly export`, `duly import` and `duly restore`.
 
 use std::{
     io::{self, Read},
@@ -12,7 +12,10 @@ use super::{
     input,
     output::{self, Format, count, note},
 };
-use crate::protocol::api::Imported;
+use crate::{
+    daemon::restore::set_aside,
+    protocol::{api::Imported, paths},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Import {
@@ -21,6 +24,13 @@ pub struct Import {
     file: PathBuf,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Restore {
+    /// The daemon's state folder [default: $XDG_STATE_HOME/duly]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
 }
 
 pub fn export(client: &Client) -> Result<()> {
@@ -41,4 +51,11 @@ pub fn import(Import { file, format }: Import, client: &Client) -> Result<()> {
         }
         Ok(())
     })
+}
+
+pub fn restore(Restore { state }: Restore) -> Result<()> {
+    let aside = set_aside(&state.map_or_else(paths::user_state, Ok)?)?;
+    note!("The damaged store is now {}. The next daemon starts from its backup.", aside.display());
+    note!("Tasks that may have run since then will be held. Check `duly ls --state held`, and `duly release` them.");
+    Ok(())
 }

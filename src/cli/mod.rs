@@ -148,6 +148,9 @@ enum Command {
     /// Take in what `export` printed
     #[command(after_help = "Example:\n  duly import backup.jsonl")]
     Import(backup::Import),
+    /// Set a damaged store aside, and go on from the backup that the daemon keeps
+    #[command(after_help = "Examples:\n  duly restore\n  duly restore --state /var/lib/duly")]
+    Restore(backup::Restore),
 
     /// Run the daemon in the foreground; SIGTERM stops it and leaves tasks running
     #[command(after_help = "It listens on --socket, or else on duly.sock in its state folder.\n\n\
@@ -210,6 +213,7 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         // It is JSON either way.
         Command::Export(_) => backup::export(&client()?)?,
         Command::Import(options) => backup::import(options, &renewed()?)?,
+        Command::Restore(options) => backup::restore(options)?,
         Command::Daemon(options) => crate::daemon::main(crate::daemon::Options { socket: address.socket, ..options })?,
         Command::Install(options) => install::main(options, address.user)?,
         Command::Runner(options) => {

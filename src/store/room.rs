@@ -50,6 +50,9 @@ pub struct Room {
     db: File,
     /// When a probe last found room, unless an allocation has failed since.
     probed: Option<Instant>,
+    /// Whether the room has been measured before, as it is at the end of opening.
+    is_open: bool,
+    has_spare_files: bool,
     /// The bytes of records that fit into unused parts of that file. sled reuses those, and rarely gives them back.
     unused: Size,
 }
@@ -60,7 +63,14 @@ impl Room {
         let db = File::options().create(true).append(true).open(folder.join("db"))?;
         // A process that is dying can let go of our lock a moment before sled's, which sled would not wait for.
         db.lock().and_then(|()| db.unlock())?;
-        let room = Self { folder: folder.into(), db, probed: None, unused: Size::ZERO };
+        let room = Self {
+            folder: folder.into(),
+            db,
+            probed: None,
+            is_open: false,
+            has_spare_files: false,
+            unused: Size::ZERO,
+        };
         // With too little reserve the headroom goes too.
         if room.reserved() < room.reserve().scaled(0.25) {
             room.db.set_len(room.length().0)?;
@@ -73,13 +83,16 @@ impl Room {
     fn refill(&mut self) -> bool {
         let (reserve, free) = (self.reserve(), self.disk().0);
         let wanted = if free > LOW + reserve { reserve } else { reserve.scaled(0.5) };
-        if self.reserved() < wanted.scaled(0.9) {
-            _ = self.open_reserve().map(|file| posix_fallocate(&file, 0, wanted.0 as _));
-            if !self.disk().1 {
-                self.spare_files().for_each(|file| _ = File::create(file));
-            }
+        let is_short = self.reserved() < wanted.scaled(0.9);
+        if let Some(file) = is_short.then(|| self.open_reserve().ok()).flatten() {
+            up_to(wanted, |size| !is_full(posix_fallocate(&file, 0, size.0 as _)));
         }
-        self.allocate(self.headroom())
+        // Where inodes are short, the daemon's socket gets one first.
+        if !self.has_spare_files && (!self.disk().1 || self.is_open) {
+            self.spare_files().for_each(|file| _ = File::create(file));
+            self.has_spare_files = !self.disk().1;
+        }
+        up_to(self.headroom(), |size| self.allocate(size))
     }
 
     /// Before each commit. Where a file is never overwritten in place, as on btrfs, allocating ahead is not enough,
@@ -116,6 +129,7 @@ impl Room {
     pub fn measure(&mut self) -> Space {
         if self.probed.is_none_or(|probed| probed.elapsed() > PROBE_EVERY) {
             self.probed = (self.refill() && can_allocate(&self.folder, PROBE)).then(Instant::now);
+            self.is_open = true;
         }
         let (free, lacks_inodes) = self.disk();
         let free = if self.probed.is_some() { free } else { Size::ZERO };
@@ -169,6 +183,19 @@ impl Room {
         let lacks_inodes = disk.files() > 0 && disk.files_available() < 4 * SPARE_FILES as libc::fsfilcnt_t;
         (if disk.blocks() == 0 { Size::MAX } else { free }, lacks_inodes)
     }
+}
+
+/// Allocates this size or, failing that, as much of it as there is room for. Says whether that was all of it.
+fn up_to(size: Size, mut allocate: impl FnMut(Size) -> bool) -> bool {
+    let (mut fits, mut too_large) = (Size::ZERO, size);
+    if allocate(size) {
+        return true;
+    }
+    while too_large - fits > PROBE {
+        let middle = (fits + too_large).scaled(0.5);
+        *(if allocate(middle) { &mut fits } else { &mut too_large }) = middle;
+    }
+    false
 }
 
 /// Only trying tells whether the user's quota allows this much more.

@@ -52,3 +52,27 @@ fn a_backup_carries_tasks_and_schedules_to_another_daemon() {
          …2 …waiting…later…1 succeeded…done…tidy…",
     );
 }
+
+#[test]
+fn a_damaged_store_names_the_command_that_restores_it_and_what_may_have_run_is_held() {
+    check(
+        r#"
+        $ duly add --wait -- echo kept; duly drain; duly add -- touch ran; duly add --at 9h -- true
+        …
+        $ duly schedule add nightly @daily -- true; duly stop
+        …
+        $ head -c 300 /dev/urandom | dd of=.local/state/duly/store/journal conv=notrunc status=none
+        $ ! duly ls 2> said; grep -o 'is damaged' said
+        is damaged
+        $ eval "$(sed -n 's/.*run `\(duly restore .*\)`$/\1/p' said)"
+        The damaged store is now ….
+        Tasks that may have run since then will be held. …
+        $ is 1 succeeded && is 2 held && is 3 waiting && duly logs 1 && duly schedule ls | grep -o nightly
+        kept
+        nightly
+        $ test ! -e ran && duly release 2 > /dev/null 2>&1 && gate ran
+        $ ! duly restore
+        duly: a daemon is already running …
+        "#,
+    );
+}

@@ -76,6 +76,7 @@ fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
     let urgent = daemon.add(json!({ "command": gate("seen"), "within": "1s" }));
     assert!(!daemon.until_state(urgent, State::Running).late);
     assert_eq!(daemon.task(slow).state, State::Paused);
+    assert!(daemon.task(slow).paused_at > Some(daemon.task(slow).attempts[0].started_at));
     until("it is stopped", || {
         let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
         let cgroup = read(format!("/proc/{pid}/cgroup"));

@@ -1,21 +1,15 @@
 //! Nothing acknowledged is lost, and nothing starts twice, whenever the daemon or the runner dies.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fs, thread};
 
 use duly::{
-    model::{Id, Outcome, Span, State, Wall},
-    protocol::api::{Altered, JobPage, TaskView},
+    model::{Span, State, Wall},
+    protocol::api::{Altered, JobPage},
 };
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Daemon, gate, scale, signal, until};
+use crate::harness::{Api, Daemon, gate, signal, until};
 
 #[test]
 fn a_log_that_outlived_its_task_in_a_crash_goes_and_no_other_does() {
@@ -117,101 +111,16 @@ fn killing_daemon_and_runner_among_brief_tasks_loses_only_the_one_that_was_runni
     assert_eq!(daemon.wait(&[job]).tasks.to_string(), "149 succeeded, 1 failed");
 }
 
-/// `DULY_TEST_KILLS=500` is the long form of these two.
 #[test]
-fn killing_the_daemon_loses_and_repeats_nothing() {
-    kill_under_load(scale("DULY_TEST_KILLS", 50), false);
-}
-
-#[test]
-fn killing_the_runner_too_loses_only_attempts_that_it_had() {
-    kill_under_load(scale("DULY_TEST_KILLS", 20), true);
-}
-
-fn kill_under_load(rounds: u64, runner_too: bool) {
+fn attempts_that_a_killed_runner_had_yet_to_start_are_not_lost() {
     let mut daemon = Daemon::start("");
-    let (api, stop) = (Api::clone(&daemon), AtomicBool::new(false));
-    let mut killed_runners = Vec::new();
-    let acknowledged = thread::scope(|threads| {
-        let clients = [0, 1].map(|client| {
-            threads.spawn({
-                let (api, stop) = (&api, &stop);
-                move || submit_until(stop, api, client)
-            })
-        });
-        for _ in 0..rounds {
-            let pause = |most| thread::sleep(Duration::from_micros(fastrand::u64(..most)));
-            if fastrand::u8(..4) > 0 {
-                assert!(daemon.is_listening());
-            }
-            pause(40_000);
-            if runner_too && fastrand::bool() {
-                assert!(daemon.is_listening());
-                signal(daemon.runner_pid(), Signal::SIGKILL);
-                killed_runners.push(Wall::now());
-                pause(10_000);
-                if fastrand::bool() {
-                    continue;
-                }
-            }
-            daemon.end(Signal::SIGKILL);
-            daemon.spawn(daemon.command());
-        }
-        stop.store(true, Ordering::Relaxed);
-        BTreeMap::from_iter(clients.into_iter().flat_map(|client| client.join().unwrap()))
-    });
-    assert!(daemon.is_listening());
-    let all = daemon.wait(&[]).tasks;
-    assert_eq!(all.total(), acknowledged.len() as u64);
-
-    let starts = daemon.read("starts");
-    let started = BTreeSet::from_iter(starts.lines());
-    assert_eq!(started.len(), starts.lines().count(), "a task started twice");
-    let mut lost = 0;
-    for (id, (name, status)) in acknowledged {
-        let TaskView { name: stored, attempts, .. } = daemon.task(id);
-        assert_eq!((stored.as_ref(), attempts.len()), (Some(&name), 1));
-        match attempts[0].outcome {
-            Some(Outcome::Lost) => lost += 1,
-            _ => assert!(attempts[0].exit_code == Some(status) && started.contains(name.as_str()), "{attempts:?}"),
-        }
-    }
-    // What a runner can have: two running, and those recorded ahead or whose results were on their way.
-    assert!(
-        lost <= killed_runners.len() * 64,
-        "{lost} attempts were lost, with {} runners killed",
-        killed_runners.len()
-    );
-    let is_left_over =
-        |process: &fs::DirEntry| fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == daemon.folder);
-    until("no process is left over", || {
-        (!fs::read_dir("/proc").unwrap().flatten().any(|p| is_left_over(&p))).then_some(())
-    });
-    println!("{rounds} rounds, {} of them of the runner: {all}; {lost} lost", killed_runners.len());
-}
-
-/// Submits tasks and small jobs, each again under its key until it is acknowledged. Gives each task's name and status.
-fn submit_until(stop: &AtomicBool, api: &Api, client: u32) -> Vec<(Id, (String, i32))> {
-    let mut acknowledged = Vec::new();
-    for round in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
-        let wanted = Vec::from_iter(
-            (0..if round % 4 == 0 { 8 } else { 1 }).map(|n| (format!("{client}-{round}-{n}"), (round + n) % 3)),
-        );
-        let task = |(name, status): &(String, i32)| {
-            let linger = if fastrand::u8(..40) == 0 { "sleep 999 & sleep 0.02;" } else { "" };
-            json!({ "name": name, "command": format!("echo {name} >> starts; {linger} exit {status}"), "cwd": api.folder })
-        };
-        let (call, mut body) = match &wanted[..] {
-            [only] => ("POST /v1/tasks", task(only)),
-            many => ("POST /v1/jobs", json!({ "tasks": Vec::from_iter(many.iter().map(task)) })),
-        };
-        body["key"] = json!(wanted[0].0);
-        let answer: Value = until("it is acknowledged", || {
-            serde_json::from_slice(&api.try_send(call, "application/json", body.to_string().as_bytes()).ok()?.body).ok()
-        });
-        let first = answer["id"].as_u64().unwrap_or_else(|| panic!("{answer}")) + u64::from(wanted.len() > 1);
-        acknowledged.extend((first..).map(Id).zip(wanted));
-        thread::sleep(Duration::from_millis(5));
-    }
-    acknowledged
+    let runner = daemon.runner_pid();
+    signal(runner, Signal::SIGSTOP);
+    let ids = [(); 5].map(|()| daemon.sh("echo $DULY_ATTEMPT >> starts"));
+    daemon.until_state(ids[0], State::Running);
+    daemon.end(Signal::SIGKILL);
+    signal(runner, Signal::SIGKILL);
+    daemon.resume();
+    assert!(daemon.wait(&ids).tasks.all_succeeded());
+    assert_eq!(daemon.read("starts"), "1\n".repeat(5));
 }

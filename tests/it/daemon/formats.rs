@@ -12,15 +12,14 @@ fn read(fixture: &str, file: &str) -> Vec<u8> {
     fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture).join(file)).unwrap()
 }
 
-/// A daemon that has the fixture's store, and is not running yet.
-pub fn daemon_with(fixture: &str, mut daemon: Daemon) -> Daemon {
+/// Gives the fixture's store to a daemon that is not running yet.
+pub fn install(fixture: &str, daemon: &mut Daemon) {
     daemon.configure("keep = '36500d'");
     daemon.setup += "\nexport TZ=UTC";
     fs::create_dir_all(daemon.state.join("store")).unwrap();
     for file in ["conf", "db", "format", "journal", "witness"] {
         fs::write(daemon.state.join("store").join(file), read(fixture, file)).unwrap();
     }
-    daemon
 }
 
 /// Whether `new` says all that `old` does. It may have more fields.
@@ -51,7 +50,8 @@ pub fn assert_holds(daemon: &Daemon, path: &str, fixture: &str, file: &str) {
 #[test]
 fn a_store_of_each_format_opens_whole_and_again_after_a_crash() {
     for fixture in (1..=1).map(|format| format!("format-{format}")) {
-        let mut daemon = daemon_with(&fixture, Daemon::new(""));
+        let mut daemon = Daemon::new("");
+        install(&fixture, &mut daemon);
         for _ in 0..2 {
             daemon.resume();
             assert_holds(&daemon, "/v1/export", &fixture, "export.jsonl");
@@ -74,7 +74,8 @@ fn an_export_of_each_format_is_imported_whole() {
 
 #[test]
 fn a_default_that_format_1_stored_for_pausable_is_unset_only_where_it_was_true() {
-    let (mut stored, imported) = (daemon_with("format-1", Daemon::new("")), Daemon::start("keep = '36500d'"));
+    let (mut stored, imported) = (Daemon::new(""), Daemon::start("keep = '36500d'"));
+    install("format-1", &mut stored);
     stored.resume();
     imported.send("POST /v1/import", read("format-1", "export.jsonl")).ok::<Value>();
     for daemon in [stored, imported] {

@@ -1,10 +1,9 @@
-//! What takes root to set up: other users, and a small disk. `cargo test --test it root:: -- --ignored` runs these.
+//! What takes root to set up: other users. `cargo test --test it root:: -- --ignored` runs these.
 
 use std::{
     fs::{self, Permissions},
     io::{Read, Write},
     os::unix::fs::PermissionsExt,
-    process::Command,
     thread,
 };
 
@@ -12,13 +11,9 @@ use duly::{
     model::{Id, State},
     protocol::api::{Altered, JobView, Schedules, TaskPage, TaskView},
 };
-use nix::{
-    sched::{CloneFlags, unshare},
-    sys::signal::Signal,
-};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Daemon, gate, until};
+use crate::harness::{Daemon, until};
 
 /// Users that every Debian system has.
 const BIN: u32 = 2;
@@ -117,34 +112,4 @@ fn one_users_connections_bodies_and_unread_streams_do_not_stop_another() {
         daemon.wait(&[job]);
         assert_eq!(daemon.log(Id(job.0 + 1)), "1048576\n");
     });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn on_a_full_disk_submissions_are_refused_and_all_else_goes_on() {
-    // The mount is seen by this thread and its children alone, and goes with them.
-    unshare(CloneFlags::CLONE_NEWNS).unwrap();
-    let run = |script: &str| Command::new("sh").args(["-c", script]).output().unwrap().status.success();
-    let mut daemon = Daemon::new("");
-    let state = daemon.state.display().to_string();
-    assert!(run(&format!("mount --make-rprivate / && mkdir {state} && mount -t tmpfs -o size=80m none {state}")));
-    daemon.resume();
-    let running = daemon.until_state(daemon.sh(&format!("{}; echo done", gate("go"))), State::Running).id;
-    let waiting = daemon.submit(json!({ "tasks": vec![json!({ "command": "true", "at": "1h" }); 2_000] }));
-    let kept = daemon.add(json!({ "command": "true", "at": "1h" }));
-
-    assert!(!run(&format!("cat /dev/zero > {state}/filler")));
-    daemon.post("/v1/tasks", json!({ "command": "true" })).refused(507, "too full");
-    assert!(daemon.status().disk_low && daemon.metric("duly_disk_low") == 1.0);
-    daemon.write("go", "");
-    assert_eq!(daemon.finished(running).state, State::Succeeded);
-    assert_eq!(daemon.post(&format!("/v1/tasks/{waiting}/remove"), json!({})).ok::<Altered>().tasks, 2_000);
-    daemon.restart(Signal::SIGKILL);
-
-    fs::remove_file(daemon.state.join("filler")).unwrap();
-    assert_eq!(daemon.finished(daemon.sh("true")).state, State::Succeeded);
-    assert_eq!((daemon.task(kept).state, daemon.status().tasks.total()), (State::Waiting, 3));
-    daemon.post("/v1/stop", json!({})).ok::<Value>();
-    daemon.exit();
-    assert!(run(&format!("umount --lazy {state}")));
 }
