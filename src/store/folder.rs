@@ -48,6 +48,8 @@ pub fn open(folder: &Path) -> Result<(sled::Db, File)> {
     for file in files(folder)?.iter().filter(|file| file.extension().is_some_and(|ending| ending == "generating")) {
         fs::remove_file(file)?;
     }
+    // A process that is dying can let go of our lock a moment before sled's, which sled would not wait for.
+    File::open(folder.join("db"))?.lock()?;
     let db = sled::Config::new().path(folder).flush_every_ms(None).cache_capacity(CACHE_BYTES).open()?;
     db.flush()?;
     // sled syncs none of what it has just made, not even the snapshot that its log now builds on.

@@ -17,6 +17,7 @@ use nix::{
     sys::statvfs::fstatvfs,
 };
 
+use super::{Error, Result};
 use crate::model::Size;
 
 /// With less than this free, no new work is taken.
@@ -52,31 +53,37 @@ pub struct Room {
     probed: Option<Instant>,
     /// Whether the room has been measured before, as it is at the end of opening.
     is_open: bool,
-    has_spare_files: bool,
     /// The bytes of records that fit into unused parts of that file. sled reuses those, and rarely gives them back.
     unused: Size,
 }
 
 impl Room {
-    /// Gives up the reserve, because opening writes a snapshot. The first `measure` takes it back.
-    pub fn release(folder: &Path) -> io::Result<Self> {
+    /// Runs `open`, which writes a snapshot, and gives up as much of the reserve as that takes. The first `measure`
+    /// takes it back.
+    pub fn open<T>(folder: &Path, open: impl Fn() -> Result<T>) -> Result<(Self, T)> {
         let db = File::options().create(true).append(true).open(folder.join("db"))?;
-        // A process that is dying can let go of our lock a moment before sled's, which sled would not wait for.
-        db.lock().and_then(|()| db.unlock())?;
-        let room = Self {
-            folder: folder.into(),
-            db,
-            probed: None,
-            is_open: false,
-            has_spare_files: false,
-            unused: Size::ZERO,
-        };
-        // With too little reserve the headroom goes too.
-        if room.reserved() < room.reserve().scaled(0.25) {
-            room.db.set_len(room.length().0)?;
+        let room = Self { folder: folder.into(), db, probed: None, is_open: false, unused: Size::ZERO };
+        if room.disk().1 || !can_allocate(folder, FOR_TASKS) {
+            room.release_some();
         }
-        room.spare_files().chain([folder.join(RESERVE)]).for_each(|file| _ = fs::remove_file(file));
-        Ok(room)
+        loop {
+            match open() {
+                Err(Error::Full) if room.release_some() => {}
+                opened => return Ok((room, opened?)),
+            }
+        }
+    }
+
+    /// A little at a time, because whatever is filling the disk may get to it first. Says whether anything was left.
+    fn release_some(&self) -> bool {
+        let spare_files = self.spare_files().filter(|file| fs::remove_file(file).is_ok()).count();
+        let (reserved, held) = (self.reserved(), self.held());
+        if reserved > Size::ZERO {
+            _ = self.open_reserve().and_then(|file| file.set_len((reserved - self.reserve().scaled(0.125)).0));
+        } else if !self.is_open {
+            _ = self.db.set_len(self.length().0);
+        }
+        spare_files > 0 || self.reserved() < reserved || self.held() < held
     }
 
     /// Allocates whatever is missing of the reserve and the headroom, and says whether there was room for it all.
@@ -88,9 +95,8 @@ impl Room {
             up_to(wanted, |size| !is_full(posix_fallocate(&file, 0, size.0 as _)));
         }
         // Where inodes are short, the daemon's socket gets one first.
-        if !self.has_spare_files && (!self.disk().1 || self.is_open) {
+        if !self.spare_files().any(|file| file.exists()) && (self.is_open || !self.disk().1) {
             self.spare_files().for_each(|file| _ = File::create(file));
-            self.has_spare_files = !self.disk().1;
         }
         up_to(self.headroom(), |size| self.allocate(size))
     }
@@ -104,10 +110,14 @@ impl Room {
         }
     }
 
-    /// Before sled takes these bytes of records: a batch that fails half way would use the headroom up.
-    pub fn prepare_batch(&mut self, records: Size) -> io::Result<()> {
+    /// Before sled takes these bytes of records. A large batch that failed half way would use the headroom up.
+    pub fn prepare_batch(&mut self, records: Size) -> Result<()> {
         let growth = self.growth(records);
-        if growth < FOR_TASKS || self.allocate(growth) { Ok(()) } else { Err(Errno::ENOSPC.into()) }
+        if growth >= FOR_TASKS {
+            return self.allocate(growth).then_some(()).ok_or(Error::Full);
+        }
+        while self.held() < growth + Size::MIB && !self.allocate(growth + Size::MIB) && self.release_some() {}
+        Ok(())
     }
 
     /// After sled has taken them.
@@ -133,8 +143,7 @@ impl Room {
         }
         let (free, lacks_inodes) = self.disk();
         let free = if self.probed.is_some() { free } else { Size::ZERO };
-        let held = || self.db.metadata().map_or(Size::ZERO, |db| Size(db.blocks() * 512) - Size(db.len()));
-        let is_exhausted = free < LOW && free + held() + FOR_TASKS < self.headroom();
+        let is_exhausted = free < LOW && free + self.held() + FOR_TASKS < self.headroom();
         Space { free, spare: (free - LOW).scaled(1.0 / AMPLIFICATION) + self.unused, is_exhausted, lacks_inodes }
     }
 
@@ -154,6 +163,11 @@ impl Room {
 
     fn length(&self) -> Size {
         Size(self.db.metadata().map_or(0, |db| db.len()))
+    }
+
+    /// How much headroom there is.
+    fn held(&self) -> Size {
+        self.db.metadata().map_or(Size::ZERO, |db| Size(db.blocks() * 512) - Size(db.len()))
     }
 
     fn reserved(&self) -> Size {

@@ -42,9 +42,8 @@ impl Writer {
     pub fn open(lock: Lock) -> Result<Self> {
         let folder = lock.folder.clone();
         let format = folder::read_format(&folder)?;
-        let room = Room::release(&folder)?.into();
-        let (db, log) = folder::open(&folder)?;
-        let store = Store(Arc::new(Shared { db, recent: RwLock::default(), room, lock }));
+        let (room, (db, log)) = Room::open(&folder, || folder::open(&folder))?;
+        let store = Store(Arc::new(Shared { db, recent: RwLock::default(), room: room.into(), lock }));
         let batches = store.view().get(&[keys::BATCHES])?.unwrap_or(0);
         let (recent, entries) = journal::read(store.folder(), batches)?;
         *recent_of(&store) = recent;
