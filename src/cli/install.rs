@@ -8,14 +8,14 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::stat::{Mode, umask},
     unistd::geteuid,
 };
 
 use super::{address::Address, client::Client, control, output::note};
-use crate::protocol::paths;
+use crate::protocol::{host, paths};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -53,6 +53,8 @@ struct Manager {
     units: &'static [(&'static str, &'static str)],
     /// The unit that brings in the others.
     main: &'static str,
+    /// Lines to add to each unit's first section.
+    condition: String,
 }
 
 /// For the system if the caller is root and has not asked for their `own`.
@@ -105,7 +107,11 @@ fn remove_from_system() -> Result<()> {
 }
 
 fn install_for_user() -> Result<()> {
-    let (manager, state) = (Manager::user()?, paths::user_state()?);
+    let (mut manager, state) = (Manager::user()?, paths::user_state()?);
+    paths::check_owner(&state)?;
+    if host::is_shared(&state) {
+        manager.condition = host_condition(&manager.folder, &host::name())?;
+    }
     let config_home = paths::xdg("XDG_CONFIG_HOME", ".config")?;
     manager.add(&[(USER_CONFIG_HOME, &config_home), (PACKAGED, &env::current_exe()?), (USER_STATE, &state)])?;
     // One that was started on demand hands over its queue and its running tasks.
@@ -124,6 +130,19 @@ fn install_for_user() -> Result<()> {
     Ok(())
 }
 
+/// The line that keeps units in a shared home folder to this host. Each host's systemd reads them, and another's
+/// would take the socket away from this host's daemon.
+fn host_condition(units: &Path, this: &str) -> Result<String> {
+    const KEY: &str = "ConditionHost=";
+    let installed = fs::read_to_string(units.join("duly.socket")).unwrap_or_default();
+    if let Some(other) = installed.lines().find_map(|line| line.strip_prefix(KEY)).filter(|name| *name != this) {
+        bail!(
+            "your service is installed for the host {other}, which shares this home folder; `duly install --remove` removes it"
+        );
+    }
+    Ok(format!("{KEY}{this}\n"))
+}
+
 pub const ENABLE_LINGER: &str =
     "To keep schedules firing after a logout or a reboot, run `sudo loginctl enable-linger $USER`.";
 
@@ -131,7 +150,13 @@ impl Manager {
     fn system() -> Self {
         let units =
             units!("system": "duly.target", "duly.socket", "duly.service", "duly-runner.socket", "duly-runner.service");
-        Self { kind: "system", folder: "/etc/systemd/system".into(), units, main: "duly.target" }
+        Self {
+            kind: "system",
+            folder: "/etc/systemd/system".into(),
+            units,
+            main: "duly.target",
+            condition: String::new(),
+        }
     }
 
     fn user() -> Result<Self> {
@@ -141,12 +166,15 @@ impl Manager {
         let (config_home, _) = (searched.trim_start_matches('"').split_once("/systemd/user.control"))
             .with_context(|| format!("cannot tell where your systemd looks for units; it says {searched:?}"))?;
         let folder = Path::new(config_home).join("systemd/user");
-        Ok(Self { kind: "user", folder, units: units!("user": "duly.socket", "duly.service"), main: "duly.service" })
+        paths::check_owner(&folder)?;
+        let units = units!("user": "duly.socket", "duly.service");
+        Ok(Self { kind: "user", folder, units, main: "duly.service", condition: String::new() })
     }
 
     fn add(&self, paths: &[(&str, &Path)]) -> Result<()> {
         for (name, template) in self.units {
-            let text = paths.iter().try_fold(template.to_string(), |text, (from, to)| substitute(&text, from, to))?;
+            let template = template.replacen("[Unit]\n", &format!("[Unit]\n{}", self.condition), 1);
+            let text = paths.iter().try_fold(template, |text, (from, to)| substitute(&text, from, to))?;
             // A copy would hide the package's later versions.
             let packaged = fs::read_to_string(format!("/usr/lib/systemd/{}/{name}", self.kind));
             if packaged.is_ok_and(|packaged| packaged == text.replace(&format!("\"{PACKAGED}\""), PACKAGED)) {
@@ -217,6 +245,15 @@ fn run(program: &str, arguments: &[&str]) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn units_in_a_shared_home_are_for_one_host() {
+        let units = tempfile::TempDir::new().unwrap();
+        let condition = host_condition(units.path(), "alpha").unwrap();
+        fs::write(units.path().join("duly.socket"), format!("[Unit]\n{condition}")).unwrap();
+        assert_eq!(host_condition(units.path(), "alpha").unwrap(), "ConditionHost=alpha\n");
+        assert!(host_condition(units.path(), "beta").unwrap_err().to_string().contains("for the host alpha"));
+    }
 
     #[test]
     fn a_path_stays_one_word_in_a_unit() {

@@ -3,6 +3,7 @@
 //! It is replaced only by a client that is freer in some way and less free in none, so two clients never take turns.
 
 use std::{
+    env,
     ffi::OsStr,
     fs,
     os::{
@@ -35,7 +36,7 @@ use crate::{daemon::logging, model::Settings, protocol::paths};
 /// How long a runner with no tasks may take to follow its daemon, in milliseconds.
 const RUNNER_EXIT: u16 = 5_000;
 
-/// A daemon or a runner that was started on demand, compared with this client.
+/// A daemon or a runner that this program started on demand, compared with this client.
 struct Comparison {
     pid: u32,
     exit: OwnedFd,
@@ -91,6 +92,10 @@ fn compare(state: &Path) -> [Option<Comparison>; 2] {
     let sockets = [(paths::socket(state), true), (paths::runner_socket(&paths::runner_state(state)), false)];
     sockets.map(|(socket, is_daemon)| {
         let pid = listener(&socket)?;
+        // Replacing another version is `outdated`'s business.
+        fs::read_link(format!("/proc/{pid}/exe"))
+            .ok()
+            .filter(|file| env::current_exe().is_ok_and(|own| own == *file))?;
         let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
         variable(&environment, logging::FILE_VARIABLE)?;
         let (exit, theirs) = (watch(pid).ok()?, Restrictions::of(pid)?);

@@ -151,6 +151,14 @@ fn a_daemon_that_the_first_command_left_without_its_configuration_is_replaced() 
 }
 
 #[test]
+fn a_daemon_stops_although_the_first_command_had_its_signals_blocked_or_ignored() {
+    check(&format!(
+        "$ env --block-signal --ignore-signal '{}' --user ls 2> /dev/null; pid=$(pid); kill $pid; await gone $pid",
+        crate::harness::binary()
+    ));
+}
+
+#[test]
 fn deleted_sockets_come_back() {
     check(
         "$ duly add -c 'echo hello; gate go' && await is 1 running
