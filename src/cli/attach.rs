@@ -1,14 +1,23 @@
 //! Joining this process's three standard streams to a task's, by the rules in `protocol::stream`.
 
 use std::{
-    io::{self, BufRead, BufReader, IsTerminal, Read, Write},
-    net::Shutdown,
-    os::{fd::AsFd, unix::net::UnixStream},
-    thread,
+    io::{self, BufRead, BufReader, IoSlice, IsTerminal, Read, Write},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::net::UnixStream,
+    },
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        socket::{ControlMessage, MsgFlags, sendmsg},
+        stat::fstat,
+    },
+};
 
 use super::{
     client::{Client, Request, Response},
@@ -16,39 +25,54 @@ use super::{
 };
 use crate::{
     model::Id,
-    protocol::stream::{self, HEADER, Tag},
+    protocol::stream::{self, AttachQuery, HEADER, MERGE_STREAMS, Tag},
 };
 
 const CHUNK: usize = 256 * 1024;
 
-/// Relays until that is no longer possible, and tells `ended` of each attempt whose output is all out.
-pub fn relay(client: &Client, task: Id, mut ended: impl FnMut(u32)) -> Result<std::convert::Infallible> {
-    let mut input = Input::new();
-    loop {
-        let request = || Ok(Request::post(format!("/v1/tasks/{task}/attach")).upgrade());
-        let (socket, early) = client.persist(request, Response::upgraded)?;
-        let writer = socket.try_clone()?;
-        let feeder = thread::spawn(move || input.feed(writer).map(|()| input));
-        let heard = receive(early.chain(&socket), &mut ended)?;
-        let _ = socket.shutdown(Shutdown::Both);
-        input = feeder.join().expect("feeding does not panic").context("cannot read standard input")?;
-        // A daemon that dies while handing the socket over takes nothing with it that cannot be sent again.
-        ensure!(!heard && input.sent.is_some(), "the runner went away under task {task}; its output may be incomplete");
+/// Relays until the socket closes, and tells `ended` of each attempt whose output is all out. Unless this fails,
+/// nothing has been lost, and the caller may attach again.
+pub fn relay(client: &Client, task: Id, ended: impl FnMut(u32)) -> Result<()> {
+    let request = || Request::post(format!("/v1/tasks/{task}/attach")).query(&AttachQuery { setup: true });
+    let (socket, early) = client.persist(|| Ok(request().upgrade()), Response::upgraded)?;
+    match set_up(&socket) {
+        // The daemon died while it handed the socket over.
+        Ok(()) | Err(Errno::EPIPE | Errno::ECONNRESET) => {}
+        Err(error) => return Err(error).context("cannot pass standard input to the task"),
     }
+    let is_whole = receive(early.chain(&socket), ended)?;
+    ensure!(is_whole, "the runner went away under task {task}; its output may be incomplete");
+    Ok(())
 }
 
-/// Writes out frames until the socket closes, and says whether there were any.
+/// Gives the task this process's standard input itself, so that only what the command reads is consumed. What is typed
+/// at a terminal is left for the shell.
+fn set_up(socket: &UnixStream) -> nix::Result<()> {
+    let [stdout, stderr] = [fstat(io::stdout())?, fstat(io::stderr())?].map(|file| (file.st_dev, file.st_ino));
+    let mut frame = Vec::new();
+    stream::push(Tag::Setup, &[if stdout == stderr { MERGE_STREAMS } else { 0 }], &mut frame);
+    let stdin = [io::stdin().as_raw_fd()];
+    let rights = (!io::stdin().is_terminal()).then_some(ControlMessage::ScmRights(&stdin));
+    // The descriptors that wait in all of this user's sockets count against the sender's limit.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&frame)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)
+        .map(drop)
+}
+
+/// Writes out frames until the socket closes, and says whether that was between attempts.
 fn receive(socket: impl Read, mut ended: impl FnMut(u32)) -> Result<bool> {
     let (mut stdout, mut stderr) = (unbuffered(io::stdout())?, unbuffered(io::stderr())?);
-    let (mut socket, mut header, mut heard) = (BufReader::with_capacity(CHUNK, socket), [0; HEADER], false);
+    let (mut socket, mut header, mut is_whole) = (BufReader::with_capacity(CHUNK, socket), [0; HEADER], true);
     while socket.read_exact(&mut header).is_ok() {
-        heard = true;
+        is_whole = false;
         let (out, length) = match stream::parse_header(header) {
             Some((Tag::Stdout, length)) => (&mut stdout, length),
             Some((Tag::Stderr, length)) => (&mut stderr, length),
             Some((Tag::End, _)) => {
                 let mut number = [0; 4];
                 if socket.read_exact(&mut number).is_ok() {
+                    is_whole = true;
                     ended(u32::from_le_bytes(number));
                 }
                 continue;
@@ -62,7 +86,7 @@ fn receive(socket: impl Read, mut ended: impl FnMut(u32)) -> Result<bool> {
             payload.consume(length);
         }
     }
-    Ok(heard)
+    Ok(is_whole)
 }
 
 /// Another program may have made a shared pipe or terminal non-blocking.
@@ -77,42 +101,4 @@ fn write_patiently(out: &mut (impl Write + AsFd), mut bytes: &[u8]) -> io::Resul
         }
     }
     Ok(())
-}
-
-struct Input {
-    /// Every frame so far, until they are more than a socket that nothing reads would have taken.
-    sent: Option<Vec<u8>>,
-    finished: bool,
-}
-
-impl Input {
-    const KEPT: usize = 4 << 20;
-
-    /// What is typed at a terminal is left for the shell.
-    fn new() -> Self {
-        let finished = io::stdin().is_terminal();
-        Self { sent: Some(if finished { stream::header(Tag::Stdin, 0).into() } else { Vec::new() }), finished }
-    }
-
-    /// Sends standard input from its start, until it ends or the socket closes.
-    fn feed(&mut self, mut socket: UnixStream) -> io::Result<()> {
-        let (mut stdin, mut frame) = (unbuffered(io::stdin())?, vec![0; HEADER + CHUNK]);
-        let mut open = socket.write_all(self.sent.as_deref().unwrap_or_default()).is_ok();
-        while open && !self.finished {
-            let mut watched =
-                [PollFd::new(stdin.as_fd(), PollFlags::POLLIN), PollFd::new(socket.as_fd(), PollFlags::empty())];
-            poll(&mut watched, PollTimeout::NONE)?;
-            if watched[1].any() == Some(true) {
-                break;
-            }
-            // Input that fails must not pass for input that ended: closing the socket cancels the task.
-            let length = stdin.read(&mut frame[HEADER..]).inspect_err(|_| drop(socket.shutdown(Shutdown::Both)))?;
-            frame[..HEADER].copy_from_slice(&stream::header(Tag::Stdin, length as u32));
-            self.finished = length == 0;
-            self.sent.take_if(|sent| sent.len() > Self::KEPT);
-            self.sent.iter_mut().for_each(|sent| sent.extend(&frame[..HEADER + length]));
-            open = socket.write_all(&frame[..HEADER + length]).is_ok();
-        }
-        Ok(())
-    }
 }

@@ -65,6 +65,7 @@ pub fn outcome(attempt: &AttemptView) -> Option<String> {
         }
         Outcome::Cap => "hit its cap".into(),
         Outcome::Memory => "out of memory".into(),
+        Outcome::Leftovers => "leftovers cut off".into(),
         Outcome::Spawn => "could not start".into(),
         outcome @ (Outcome::Success | Outcome::Lost | Outcome::Cancelled) => outcome.to_string(),
     })

@@ -5,10 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 use super::{
-    client::{Client, Request, Response, code},
+    client::{Client, Lost, Request, Response, code},
     describe, ls,
     output::{self, note},
     why,
@@ -25,7 +25,9 @@ use crate::{
 pub const EXAMPLES: &str = "\
 Examples:
   duly logs -f 7
-  duly logs 7 --stdout > result.csv";
+  duly logs 7 --stdout > result.csv
+
+Exit status: 1 if any of the output is missing from the log, once the rest has been printed.";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -48,14 +50,17 @@ pub struct Options {
 pub fn main(options: Options, client: &Client) -> Result<()> {
     // Only a daemon that has been there is worth waiting for.
     client.socket()?;
-    match print(client, options.id, &options) {
-        Err(error) if code(&error) == Some(Code::IsJob) => job(client, &options),
+    let mut missing = 0;
+    match print(client, options.id, &options, &mut missing) {
+        Err(error) if code(&error) == Some(Code::IsJob) => job(client, &options, &mut missing),
         Ok(None) if options.attempt.is_none() => explain_silence(client, options.id),
         printed => printed.map(drop),
-    }
+    }?;
+    ensure!(missing == 0, "the output is incomplete: it was over `log_limit`, the disk was full, or the log is gone");
+    Ok(())
 }
 
-fn job(client: &Client, options: &Options) -> Result<()> {
+fn job(client: &Client, options: &Options, missing: &mut u64) -> Result<()> {
     let has_log = |task: &&TaskView| {
         task.attempts.len() >= options.attempt.unwrap_or(1) as usize || options.follow && !task.state.has_ended()
     };
@@ -65,7 +70,7 @@ fn job(client: &Client, options: &Options) -> Result<()> {
             if options.is_merged() {
                 writeln!(out, "{} {}", console::style(format!("==> {}", task.id)).bold(), describe::title(task))?;
             }
-            if print(client, task.id, options)?.is_some_and(|last| options.is_merged() && last != b'\n') {
+            if print(client, task.id, options, missing)?.is_some_and(|last| options.is_merged() && last != b'\n') {
                 writeln!(out)?;
             }
         }
@@ -89,8 +94,9 @@ fn explain_silence(client: &Client, id: Id) -> Result<()> {
     Ok(())
 }
 
-/// Prints a task's log and gives its last byte. A followed log is taken up where it was if the daemon restarts.
-fn print(client: &Client, id: Id, options: &Options) -> Result<Option<u8>> {
+/// Prints a task's log, adds its gaps to `missing` and gives its last byte. A followed log is taken up where it was if
+/// the daemon restarts.
+fn print(client: &Client, id: Id, options: &Options, missing: &mut u64) -> Result<Option<u8>> {
     let attempt = Cell::new(options.attempt);
     let request = || {
         let query = LogQuery { attempt: attempt.get(), format: LogFormat::Frames, follow: options.follow };
@@ -110,10 +116,11 @@ fn print(client: &Client, id: Id, options: &Options) -> Result<Option<u8>> {
                 place += match tag {
                     Tag::Gap => u64::from_le_bytes(payload.try_into()?),
                     Tag::Stdout | Tag::Stderr => payload.len() as u64,
-                    Tag::Stdin | Tag::End => 0,
+                    Tag::Stdin | Tag::End | Tag::Setup => 0,
                 };
                 let new = place.saturating_sub(printed);
                 printed += new;
+                *missing += if tag == Tag::Gap { new } else { 0 };
                 match tag {
                     _ if new == 0 => {}
                     Tag::Gap if options.is_merged() => text.extend(stream::gap_line(new).bytes()),
@@ -133,7 +140,12 @@ fn print(client: &Client, id: Id, options: &Options) -> Result<Option<u8>> {
     if options.follow {
         client.persist(|| Ok(request()), copy)?;
     } else {
-        copy(client.send(&request())?)?;
+        match copy(client.send(&request())?) {
+            Err(error) if error.is::<Lost>() => bail!(
+                "the log of task {id} broke off after {printed} bytes, because a daemon or its runner went away; try again"
+            ),
+            copied => copied?,
+        }
     }
     Ok(last)
 }

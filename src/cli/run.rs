@@ -22,7 +22,7 @@ use super::{
     why,
 };
 use crate::{
-    model::{Outcome, Span, TaskSpec, Wall, printable},
+    model::{Id, Outcome, Span, TaskSpec, Wall, printable},
     protocol::api::{AttemptView, TaskView, Wait, Waited},
 };
 
@@ -31,8 +31,8 @@ Examples:
   duly run --cpus 4 -- make -j4 test
   pg_dump shop | duly run --within 1h -- xz -9 > shop.sql.xz
 
-Exit status: the command's own, or 128 + its signal; 124 if it hit its cap; 125 if duly failed; 126 if it could not \
-start, and 127 if it was not found.";
+Exit status: the command's own, or 128 + its signal; 124 if it hit its cap, or work that it left was cut off; \
+125 if duly failed; 126 if it could not start, and 127 if it was not found.";
 
 const CAPPED: u8 = 124;
 const OWN_FAILURE: u8 = 125;
@@ -84,19 +84,24 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
     let submission = Request::post("/v1/tasks").json(&TaskSpec { attached: Some(true), ..task }).within_limit()?;
     client.socket()?;
     // If the answer is lost, so is the task: with nobody attached, it never runs.
-    let TaskView { id, .. } = client.persist(|| Ok(submission.clone()), Response::whole)?.parse()?;
+    let TaskView { id, submitted_at, .. } = client.persist(|| Ok(submission.clone()), Response::whole)?.parse()?;
 
     let (tell, news) = mpsc::channel();
     thread::spawn({
         let (client, tell) = (client.clone(), tell.clone());
         move || {
-            let Err(error) = attach::relay(&client, id, |number| drop(tell.send(News::Relayed(number))));
+            let error = loop {
+                let relayed = attach::relay(&client, id, |number| drop(tell.send(News::Relayed(number))));
+                if let Err(error) = relayed.and_then(|()| fetch(&client, id, submitted_at)) {
+                    break error;
+                }
+            };
             tell.send(News::Failed(error))
         }
     });
     thread::spawn({
         let client = client.clone();
-        move || tell.send(end_of(&client, id).map_or_else(News::Failed, |task| News::Ended(task.into())))
+        move || tell.send(end_of(&client, id, submitted_at).map_or_else(News::Failed, |task| News::Ended(task.into())))
     });
 
     let (mut relayed, mut ended) = (0, None);
@@ -116,9 +121,15 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
     }
 }
 
-fn end_of(client: &Client, id: crate::model::Id) -> Result<TaskView> {
+fn fetch(client: &Client, id: Id, submitted_at: Wall) -> Result<TaskView> {
+    let task: TaskView = client.persist(|| Ok(Request::get(format!("/v1/tasks/{id}"))), Response::whole)?.parse()?;
+    ensure!(task.submitted_at == submitted_at, "the daemon's store was replaced, and {id} is now another task");
+    Ok(task)
+}
+
+fn end_of(client: &Client, id: Id, submitted_at: Wall) -> Result<TaskView> {
     let ask = |request: Request| client.persist(|| Ok(request.clone()), Response::whole);
-    let task = || ask(Request::get(format!("/v1/tasks/{id}")))?.parse::<TaskView>();
+    let task = || fetch(client, id, submitted_at);
     // To someone who is watching, a task in the queue looks like a command that hangs.
     let mut timeout = io::stderr().is_terminal().then_some(Span::SECOND);
     while !ask(Request::post("/v1/wait").json(&Wait { ids: vec![id], timeout, since: None }))?
@@ -145,7 +156,8 @@ fn status(task: &TaskView) -> Result<u8> {
     let Some(attempt @ AttemptView { outcome: Some(outcome), exit_code, signal, .. }) = task.attempts.last() else {
         bail!("task {} did not run. {}", task.id, why::explain(task, Wall::now()));
     };
-    if !matches!(outcome, Outcome::Success | Outcome::Exit | Outcome::Signal) {
+    let left_work = attempt.leftovers > 0 && attempt.message.is_some();
+    if left_work || !matches!(outcome, Outcome::Success | Outcome::Exit | Outcome::Signal) {
         let message = attempt.message.as_deref().map(|message| printable(message).into());
         note!("duly: task {}: {}", task.id, message.or(describe::outcome(attempt)).unwrap_or_default());
     }
@@ -155,7 +167,7 @@ fn status(task: &TaskView) -> Result<u8> {
         Outcome::Exit | Outcome::Spawn => exit_code.map_or(OWN_FAILURE, |code| code as u8),
         Outcome::Signal | Outcome::Memory => signalled(libc::SIGKILL),
         Outcome::Cancelled => signalled(libc::SIGTERM),
-        Outcome::Cap => CAPPED,
+        Outcome::Cap | Outcome::Leftovers => CAPPED,
         Outcome::Lost => OWN_FAILURE,
     })
 }

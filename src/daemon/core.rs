@@ -19,8 +19,8 @@ use super::{
     watchers::Watchers,
 };
 use crate::{
-    model::{Change, Node, Now, Offer, Owner, Refusal, Settings, Span, Time, Usage, printable},
-    protocol::runner::{Finished, Hello, Report, Request},
+    model::{AttemptId, Change, Node, Now, Offer, Owner, Refusal, Settings, Span, Time, Usage, printable},
+    protocol::runner::{Finished, Hello, Report, Request, Sweep},
     scheduler::{Accepted, Action, RunnerState, Scheduler, Survey, Ticket},
     store::{self, ClockReading, Entry, Store},
 };
@@ -172,7 +172,12 @@ impl Core {
             }
             Report::Pong(tasks) => self.runners.confirm(node, &tasks),
             Report::Load(load) => self.scheduler.observe(node, &load, self.now),
-            Report::Detached(id) => self.scheduler.detached(id, self.now),
+            Report::Detached(id) => match self.store.task(id, None) {
+                // The client may be that of another store's task.
+                Ok(Some(task)) if task.body.attached => self.scheduler.detached(id, self.now),
+                Ok(_) => {}
+                Err(error) => self.failure = Some(error),
+            },
             Report::Notified { number, result } => {
                 self.metrics.notification(result.is_ok());
                 if let Err(error) = &result {
@@ -295,12 +300,30 @@ impl Core {
             Action::Pause(node, attempt) => runners.signal(&node, Request::Pause(attempt), outbox),
             Action::Resume(node, attempt) => runners.signal(&node, Request::Resume(attempt), outbox),
             Action::Cancel(node, attempt) => runners.signal(&node, Request::Cancel(attempt), outbox),
-            Action::RemoveLogs(last) => runners.remove_logs(last, outbox),
-            Action::SweepLogs(node, gone) => runners.signal(&node, Request::SweepLogs(gone), outbox),
+            Action::RemoveLogs(last) => {
+                if let Err(error) = self.remove_logs(last) {
+                    self.failure = Some(error);
+                }
+            }
+            Action::SweepLogs(node, gone) => {
+                let sweep = Sweep { gone, store_created: Default::default(), keep: self.settings.keep };
+                runners.signal(&node, Request::SweepLogs(sweep), outbox);
+            }
             Action::Ended(id) => watchers.wake(id),
             Action::Tell(notice) => self.events.add(notice, outbox, self.now.steady),
             Action::Count(tally) => self.metrics.count(tally),
         }
+    }
+
+    /// Those of a task's attempts up to this number. Their records name them, and are not yet gone from the store.
+    fn remove_logs(&mut self, last: AttemptId) -> store::Result<()> {
+        for attempt in self.store.history(last.task, None)?.into_iter().flat_map(|history| history.attempts) {
+            // A log that may be another task's is left to a sweep.
+            if attempt.id.number <= last.number && attempt.may_have_log() && attempt.log_written().is_none() {
+                self.runners.remove_logs(attempt.log(), &self.outbox);
+            }
+        }
+        Ok(())
     }
 
     /// Passes durable events on to notify commands, and drops old ones. Returns when there is more to do.

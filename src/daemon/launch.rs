@@ -38,5 +38,6 @@ pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Atte
         leftovers: body.leftovers,
         log_limit: settings.log_limit,
         attached: body.attached,
+        submitted: outline.submitted.wall,
     }
 }

@@ -21,7 +21,7 @@ use tokio::{
 
 use super::{mailbox::Mailbox, own_runner::OwnRunner};
 use crate::{
-    model::{Id, Node, Span},
+    model::{Node, Span},
     protocol::{
         paths,
         runner::{self, Purpose, Report, Request},
@@ -68,9 +68,9 @@ impl Address {
     }
 }
 
-/// Gives a runner, over a new connection, the socket of the client that is attached to `task`.
-pub async fn attach(mut runner: UnixStream, task: Id, client: BorrowedFd<'_>) -> io::Result<()> {
-    let (message, descriptors) = (encoded(&Purpose::Attach { task }), [client.as_raw_fd()]);
+/// Gives a runner, over a new connection, the socket of the client that is attached to a task.
+pub async fn attach(mut runner: UnixStream, purpose: &Purpose, client: BorrowedFd<'_>) -> io::Result<()> {
+    let (message, descriptors) = (encoded(purpose), [client.as_raw_fd()]);
     let rights = [ControlMessage::ScmRights(&descriptors)];
     let send = || sendmsg::<()>(runner.as_raw_fd(), &[IoSlice::new(&message)], &rights, MsgFlags::empty(), None);
     runner.async_io(Interest::WRITABLE, || Ok(send()?)).await?;

@@ -19,6 +19,8 @@ named! {
         /// The machine or the runner died under it.
         Lost = "lost",
         Cancelled = "cancelled",
+        /// It exited with 0, but processes that it left were cut off at their work.
+        Leftovers = "leftovers",
     }
 }
 
@@ -31,11 +33,33 @@ pub struct Attempt {
     /// When it was admitted and, once it has ended, when its first process started.
     pub started_at: Wall,
     pub end: Option<End>,
+    /// For an imported attempt: its id in the store that ran it, by which its log is known.
+    #[serde(default)]
+    pub origin: Option<AttemptId>,
 }
 
 impl Attempt {
     pub fn new(id: AttemptId, incarnation: Incarnation, placement: Placement, started_at: Wall) -> Self {
-        Self { id, incarnation, placement, started_at, end: None }
+        Self { id, incarnation, placement, started_at, end: None, origin: None }
+    }
+
+    /// What its log is known by.
+    pub fn log(&self) -> AttemptId {
+        self.origin.unwrap_or(self.id)
+    }
+
+    /// Nobody counted the output of an attempt that was lost.
+    pub fn may_have_log(&self) -> bool {
+        self.end.as_ref().is_none_or(|end| end.output > Size::ZERO || end.outcome == Outcome::Lost)
+    }
+
+    /// When its log must last have been written, if the log's name does not prove whose it is: an attempt that was
+    /// imported from store format 1 shares its name with attempts on other machines and in other stores.
+    pub fn log_written(&self) -> Option<(Wall, Wall)> {
+        /// Files get their times from a clock that lags by up to a tick of the kernel.
+        const TICK: Span = Span(10_000);
+        let end = self.end.as_ref().filter(|_| self.origin.is_some_and(|id| id.admitted == Wall::default()))?;
+        Some((self.started_at - TICK, end.finished_at))
     }
 }
 

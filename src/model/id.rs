@@ -9,6 +9,8 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Wall;
+
 /// A task or a job. Both come from one sequence, and a job's tasks follow it without a gap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Id(pub u64);
@@ -36,19 +38,32 @@ impl FromStr for Id {
 pub struct AttemptId {
     pub task: Id,
     pub number: u32,
+    /// Tells it from the attempt that had the same numbers in another store, or before a restore. It is zero if store
+    /// format 1 recorded the attempt.
+    #[serde(default)]
+    pub admitted: Wall,
 }
 
 impl AttemptId {
+    /// One with no time of admission.
+    pub fn new(task: Id, number: u32) -> Self {
+        Self { task, number, admitted: Wall::default() }
+    }
+
     /// As it is displayed.
     pub fn parse(text: &str) -> Option<Self> {
-        let (task, number) = text.split_once('.')?;
-        Some(Self { task: task.parse().ok()?, number: number.parse().ok()? })
+        let (task, rest) = text.split_once('.')?;
+        let (number, admitted) = rest.split_once('.').unwrap_or((rest, "0"));
+        Some(Self { task: task.parse().ok()?, number: number.parse().ok()?, admitted: Wall(admitted.parse().ok()?) })
     }
 }
 
 impl Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.task, self.number)
+        match self.admitted {
+            Wall(0) => write!(f, "{}.{}", self.task, self.number),
+            Wall(microseconds) => write!(f, "{}.{}.{microseconds}", self.task, self.number),
+        }
     }
 }
 

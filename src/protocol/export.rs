@@ -75,4 +75,7 @@ pub struct ExportedTask {
     pub failures: u32,
     pub late: bool,
     pub attempts: Vec<AttemptView>,
+    /// The name of each attempt's log, in the same order. Without them, a name is the task's id, a dot and the number.
+    #[serde(default)]
+    pub logs: Vec<String>,
 }

@@ -18,18 +18,18 @@ pub const VERSION: u32 = 2;
 pub enum Purpose {
     /// Replaces any earlier control connection, unless that had a higher `epoch`: a former leader is turned away.
     Control { version: u32, epoch: u64 },
-    /// The runner writes the log and closes; with `follow`, once the attempt has ended. A log that does not exist is
-    /// empty.
-    Log { attempt: AttemptId, follow: bool, format: LogFormat },
+    /// The runner writes the log as `stream` frames, the last of which is `End`; with `follow`, once the attempt has
+    /// ended. A log that does not exist is empty, and so is one that was not last `written` between these times.
+    Log { attempt: AttemptId, follow: bool, written: Option<(Wall, Wall)> },
     /// Comes with one descriptor: the socket of the client attached to this task, on which the runner then speaks
     /// `stream` frames, whatever happens to the daemon. The runner closes this connection once it has it.
-    Attach { task: Id },
+    Attach { task: Id, submitted: Wall, setup: bool },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LogFormat {
-    /// Both streams in the order written, with a line of text where there is a gap.
+    /// Both streams, with a line of text where there is a gap.
     #[default]
     Merged,
     Stdout,
@@ -51,15 +51,23 @@ pub enum Request {
     Forget(Vec<AttemptId>),
     /// Whether to send `Load` every second or so even while no attempt is running.
     WatchLoad(bool),
-    /// Removes the logs of each task's attempts up to and including this one.
     RemoveLogs(Vec<AttemptId>),
-    /// Removes the logs of the tasks in these inclusive ranges, which are in order.
-    SweepLogs(Vec<(Id, Id)>),
+    SweepLogs(Sweep),
     Notify(Box<Notification>),
     /// Answered by `Pong`. It names the tasks whose `Start`s came just before it, if any did.
     Ping(Vec<Id>),
     /// No attempt uses these blobs of `Launch::shared` any more.
     Unshare(Vec<Digest>),
+}
+
+/// Which logs to remove, for a runner that may have missed a `RemoveLogs`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sweep {
+    /// The tasks that the store no longer has, as inclusive ranges in order.
+    pub gone: Vec<(Id, Id)>,
+    /// A log from before this is an earlier store's, whose tasks may yet be restored. It stays until it is `keep` old.
+    pub store_created: Wall,
+    pub keep: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +93,8 @@ pub struct Launch {
     pub log_limit: Size,
     /// It starts once its client is attached. If none comes soon, or it goes away, the attempt is cancelled.
     pub attached: bool,
+    /// When its task was submitted, which tells its client from that of another store's task with the same id.
+    pub submitted: Wall,
     /// The task's `env`, laid over the base.
     #[serde(default)]
     pub own_env: Option<Env>,

@@ -1,7 +1,7 @@
 //! Notify commands run as attempts that no task has: number 0, which no real attempt uses.
 
 use crate::{
-    model::{AttemptId, Cpus, End, Id, Leftovers, Outcome, Size, Span, printable},
+    model::{AttemptId, Cpus, End, Id, Leftovers, Outcome, Size, Span, Wall, printable},
     protocol::runner::{Launch, Notification},
 };
 
@@ -11,7 +11,7 @@ pub fn is_notification(attempt: AttemptId) -> bool {
 
 pub fn launch(notification: Notification, serial: u64) -> Launch {
     Launch {
-        attempt: AttemptId { task: Id(serial), number: 0 },
+        attempt: AttemptId::new(Id(serial), 0),
         owner: notification.user,
         argv: ["/bin/sh", "-c", &notification.command].map(Into::into).into(),
         cwd: None,
@@ -29,6 +29,7 @@ pub fn launch(notification: Notification, serial: u64) -> Launch {
         leftovers: Leftovers::Keep,
         log_limit: Size::ZERO,
         attached: false,
+        submitted: Wall::default(),
     }
 }
 

@@ -227,18 +227,20 @@ impl Server {
                 self.report(&Report::Hello(Box::new(self.hello())));
                 self.take_requests(now);
             }
-            Purpose::Log { attempt, follow, format } => {
+            Purpose::Log { attempt, follow, written } => {
                 // The attempt's `Start` may have been sent first and not be read yet.
                 while !self.unfinished.contains(&attempt) && self.take_requests(now) {}
                 link.socket.rename(Source::Reader, key);
-                self.readers.insert(key, Reader::new(link, attempt, follow, format));
+                self.readers.insert(key, Reader::new(link, attempt, follow, written));
                 self.readers.pump(key, &self.unfinished, self.scratch);
             }
-            Purpose::Attach { task } => match descriptor.map(|socket| self.supervisor.attach(task, socket, now)) {
-                Some(Ok(())) => _ = self.detached.remove(&task),
-                Some(Err(error)) => log::warn!("turned away the client of task {task}: {error}"),
-                None => log::warn!("no socket came for the client of task {task}"),
-            },
+            Purpose::Attach { task, submitted, setup } => {
+                match descriptor.map(|socket| self.supervisor.attach(task, submitted, setup, socket, now)) {
+                    Some(Ok(())) => _ = self.detached.remove(&task),
+                    Some(Err(error)) => log::warn!("turned away the client of task {task}: {error}"),
+                    None => log::warn!("no socket came for the client of task {task}"),
+                }
+            }
         }
     }
 
@@ -297,8 +299,10 @@ impl Server {
             Request::Unshare(digests) => digests.iter().for_each(|digest| self.supervisor.inputs().forget(digest)),
             Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
             Request::WatchLoad(watches) => control.watches_load = watches,
-            Request::RemoveLogs(attempts) => self.tidy(|logs| attempts.into_iter().for_each(|last| logs.remove(last))),
-            Request::SweepLogs(gone) => self.tidy(move |logs| logs.sweep(&gone)),
+            Request::RemoveLogs(attempts) => {
+                self.tidy(|logs| attempts.into_iter().for_each(|attempt| logs.remove(attempt)))
+            }
+            Request::SweepLogs(sweep) => self.tidy(move |logs| logs.sweep(&sweep)),
             Request::Notify(notice) => {
                 self.notifications += 1;
                 let (number, launch) = (notice.number, notification::launch(*notice, self.notifications));

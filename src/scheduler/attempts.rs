@@ -83,7 +83,7 @@ impl Attempts {
         let mut progress = life.entering(id, State::Running, now);
         progress.attempts += 1;
         life.set(id, progress);
-        let id = AttemptId { task: id, number: progress.attempts };
+        let id = AttemptId { task: id, number: progress.attempts, admitted: now.wall };
         let incarnation = self.connected[&placement.node];
         let attempt = Attempt::new(id, incarnation, placement, now.wall);
         life.out.change(Change::Attempt(attempt.clone().into()));
@@ -213,6 +213,7 @@ fn describe(end: &End) -> (Topic, String) {
         (Outcome::Memory, ..) => (Topic::Memory, "was killed for using more memory than it stated".into()),
         (Outcome::Lost, ..) => (Topic::Lost, "was lost: the machine or the runner died under it".into()),
         (Outcome::Spawn, ..) => (Topic::Failed, format!("could not start: {}", end.message.as_deref().unwrap_or(""))),
+        (Outcome::Leftovers, ..) => (Topic::Failed, "left processes that were cut off at their work".into()),
         (Outcome::Signal, _, Some(signal)) => (Topic::Failed, format!("was killed by signal {signal}")),
         (_, Some(status), _) => (Topic::Failed, format!("failed with exit status {status}")),
         _ => (Topic::Failed, "failed".into()),

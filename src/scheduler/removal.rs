@@ -27,7 +27,7 @@ pub fn remove(id: Id, life: &mut Lifecycle, now: Now) -> bool {
     life.timers.forget(id);
     life.out.change(Change::RemoveTask(id));
     if attempts > 0 {
-        life.out.act(Action::RemoveLogs(AttemptId { task: id, number: attempts }));
+        life.out.act(Action::RemoveLogs(AttemptId::new(id, attempts)));
     }
     if let Some(job) = emptied {
         life.graph.forget(job);

@@ -85,5 +85,5 @@ async fn attach(State(agent): State<Arc<Agent>>, Path(id): Path<Id>, request: Re
     if task.spec.attached != Some(true) || task.spec.node.as_ref() != Some(&agent.cluster.node) {
         return Err(Refusal::new(Code::Conflict, format!("task {id} was not submitted as `attached` on this node")));
     }
-    Ok(http::hand_over(upgrade, id, agent.connect_runner().await.map_err(|error| lost(&error))?))
+    Ok(http::hand_over(upgrade, id, task.submitted_at, agent.connect_runner().await.map_err(|error| lost(&error))?))
 }

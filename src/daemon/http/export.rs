@@ -169,6 +169,7 @@ impl Written {
             delay: progress.delay,
             failures: progress.failures,
             late: progress.late,
+            logs: attempts.iter().map(|attempt| attempt.log().to_string()).collect(),
             attempts: attempts.into_iter().map(views::attempt).collect(),
         };
         append_line(&Line::Task(exported.into()), lines);

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Code, JobSpec, Plan, Refusal, TaskSpec, Verb},
-    protocol::{api::*, export::Line},
+    protocol::{api::*, export::Line, stream::AttachQuery},
 };
 
 pub fn router(app: Arc<App>) -> Router {
@@ -38,7 +38,7 @@ fn all() -> Vec<Route> {
         get("/v1/tasks", tasks::list, "List tasks").query::<ListQuery>().gives::<TaskPage>(),
         get("/v1/tasks/{id}", tasks::show, "Show a task").query::<TaskQuery>().gives::<TaskView>(),
         get("/v1/tasks/{id}/log", output::log, "Read a log").query::<LogQuery>().gives_as::<String>("application/octet-stream"),
-        post("/v1/tasks/{id}/attach", output::attach, "Join an `attached` task's input and output").upgrades(),
+        post("/v1/tasks/{id}/attach", output::attach, "Join an `attached` task's input and output").query::<AttachQuery>().upgrades(),
         post("/v1/tasks/{id}/edit", alter::edit_one, "Edit a task or a job").takes::<TaskSpec>().gives::<Altered>(),
         post("/v1/edit", alter::edit, "Edit tasks").takes::<Alteration>().gives::<Altered>(),
         post("/v1/wait", wait::wait, "Wait for tasks to end").takes::<Wait>().gives::<Waited>(),

@@ -205,7 +205,7 @@ impl Attempt {
             && let Some((activity, true)) = self.judge_leftovers(now)
         {
             let has_succeeded = self.status.is_some_and(|status| status.success());
-            self.cut_off_leftovers(activity, has_succeeded.then_some(Outcome::Cap), now);
+            self.cut_off_leftovers(activity, has_succeeded.then_some(Outcome::Leftovers), now);
         }
         if due(Some(self.check_memory_at)) {
             self.check_memory(now);

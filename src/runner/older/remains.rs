@@ -36,7 +36,7 @@ fn kill_version_1_remains(ledger: &Path) -> io::Result<()> {
         let [pid, number] = [0, 40].map(|at| u32::from_ne_bytes(std::array::from_fn(|index| entry[at + index])));
         let [born, boot, incarnation, task] =
             [8, 16, 24, 32].map(|at| u64::from_ne_bytes(std::array::from_fn(|index| entry[at + index])));
-        let marker = Marker { incarnation: Incarnation(incarnation), attempt: AttemptId { task: Id(task), number } };
+        let marker = Marker { incarnation: Incarnation(incarnation), attempt: AttemptId::new(Id(task), number) };
         (pid != 0 && boot == this_boot).then_some(Remains { first: Pid::from_raw(pid as i32), born, marker })
     };
     remains::kill(&Vec::from_iter(bytes.chunks_exact(ENTRY).filter_map(parse)));

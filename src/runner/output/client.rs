@@ -3,6 +3,7 @@
 use std::{
     io::{self, ErrorKind, PipeReader, PipeWriter, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::PathBuf,
 };
 
 use bytes::{Buf, BytesMut};
@@ -14,42 +15,93 @@ use nix::{
     },
 };
 
+use super::setup::{self, PassedInput};
 use crate::{
-    model::Id,
-    protocol::stream::{self, HEADER, MAX_PAYLOAD, Tag},
+    model::{Id, Wall},
+    protocol::{
+        runner::Launch,
+        stream::{self, HEADER, MAX_PAYLOAD, MERGE_STREAMS, Tag},
+    },
     runner::{
         link::Link,
         poll::{Poller, Ready, Source, Watched},
+        process::procfs,
     },
 };
 
 pub struct Client {
     pub user: u32,
+    /// When its task was submitted.
+    submitted: Wall,
     link: Link,
-    /// The task's standard input, made for its first attempt. Holding the reading end keeps unread input for the next.
+    mode: Mode,
+    /// The `descriptor_name` of what it last gave an attempt as standard input.
+    pub input_name: Option<PathBuf>,
+    /// The pipe for `Stdin` frames, made for the first attempt. Holding the reading end keeps unread input for the next.
     stdin: Option<PipeReader>,
     feed: Option<Watched<PipeWriter>>,
     unfed: BytesMut,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    StdinFrames,
+    AwaitingSetup,
+    SetUp { flags: u8 },
+}
+
+/// An attempt's standard input.
+pub enum Input<'a> {
+    /// A pipe that the runner made.
+    Pipe(BorrowedFd<'a>),
+    Passed(PassedInput),
+}
+
+impl AsFd for Input<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Pipe(pipe) => *pipe,
+            Self::Passed(passed) => passed.as_fd(),
+        }
+    }
+}
+
 impl Client {
-    pub fn new(poller: &Poller, socket: OwnedFd, task: Id) -> io::Result<Self> {
+    pub fn new(poller: &Poller, socket: OwnedFd, task: Id, submitted: Wall, setup: bool) -> io::Result<Self> {
         let user = getsockopt(&socket, PeerCredentials)?.uid();
         // So that the task is not held up each time that the client is off the CPU.
         setsockopt(&socket, SndBuf, &MAX_PAYLOAD)?;
-        let mut link = Link::new(poller, socket.into(), Source::Client, task.0)?;
-        link.socket.want(Ready::EPOLLRDHUP);
-        Ok(Self { user, link, stdin: None, feed: None, unfed: BytesMut::new() })
+        let link = Link::new(poller, socket.into(), Source::Client, task.0)?;
+        let (mode, unfed) = (if setup { Mode::AwaitingSetup } else { Mode::StdinFrames }, BytesMut::new());
+        let mut client = Self { user, submitted, link, mode, input_name: None, stdin: None, feed: None, unfed };
+        client.flush().map(|()| client)
     }
 
-    pub fn stdin(&mut self, poller: &Poller, task: Id) -> io::Result<BorrowedFd<'_>> {
-        if self.stdin.is_none() {
+    pub fn is_for(&self, launch: &Launch) -> bool {
+        launch.attached && self.submitted == launch.submitted
+    }
+
+    pub fn is_ready_for(&self, launch: &Launch) -> bool {
+        self.is_for(launch) && self.mode != Mode::AwaitingSetup
+    }
+
+    pub fn merges_streams(&self) -> bool {
+        matches!(self.mode, Mode::SetUp { flags } if flags & MERGE_STREAMS != 0)
+    }
+
+    pub fn stdin(&mut self, poller: &Poller, task: Id) -> io::Result<Option<Input<'_>>> {
+        if self.mode == Mode::StdinFrames && self.stdin.is_none() {
             let (stdin, feed) = io::pipe()?;
             fcntl(&feed, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
             (self.stdin, self.feed) = (Some(stdin), Some(poller.watch(feed, Source::Client, task.0)));
             _ = self.flush();
         }
-        Ok(self.stdin.as_ref().expect("it was just made").as_fd())
+        let input = match &self.stdin {
+            Some(pipe) => Some(Input::Pipe(pipe.as_fd())),
+            None => PassedInput::peek(self.link.socket.as_fd())?.map(Input::Passed),
+        };
+        self.input_name = input.as_ref().and_then(|input| procfs::descriptor_name(input.as_fd()));
+        Ok(input)
     }
 
     /// A client that has gone is noticed by `pump`.
@@ -67,8 +119,13 @@ impl Client {
         if ready.intersects(Ready::EPOLLRDHUP | Ready::EPOLLHUP | Ready::EPOLLERR) {
             return Err(ErrorKind::ConnectionAborted.into());
         }
-        if ready.contains(Ready::EPOLLIN) {
-            self.link.receive(scratch)?;
+        match self.mode {
+            Mode::StdinFrames if ready.contains(Ready::EPOLLIN) => _ = self.link.receive(scratch)?,
+            Mode::AwaitingSetup => {
+                self.mode =
+                    setup::peek_flags(self.link.socket.as_fd())?.map_or(self.mode, |flags| Mode::SetUp { flags });
+            }
+            _ => {}
         }
         self.feed()?;
         self.flush()
@@ -94,7 +151,7 @@ impl Client {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let hungry = self.feed.is_some() && self.unfed.is_empty();
+        let hungry = self.mode == Mode::AwaitingSetup || (self.feed.is_some() && self.unfed.is_empty());
         self.link.flush(if hungry { Ready::EPOLLRDHUP | Ready::EPOLLIN } else { Ready::EPOLLRDHUP })
     }
 }

@@ -3,23 +3,28 @@
 mod client;
 mod layout;
 mod reader;
+mod setup;
 mod writer;
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Metadata},
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 pub use self::{
-    client::Client,
+    client::{Client, Input},
     reader::{Reader, Readers},
     writer::Writer,
 };
-use crate::model::{AttemptId, Id};
+use crate::{
+    model::{AttemptId, Wall},
+    protocol::runner::Sweep,
+};
 
-/// The folder of logs: a file for each attempt that printed anything.
+/// The folder of logs: a file for each attempt that printed anything, named as its `AttemptId` is displayed.
 #[derive(Clone)]
 pub struct Logs(Arc<(PathBuf, File)>);
 
@@ -42,20 +47,26 @@ impl Logs {
         &self.0.1
     }
 
-    /// Those of this attempt and of the task's earlier ones.
-    pub fn remove(&self, last: AttemptId) {
-        for number in 1..=last.number {
-            _ = fs::remove_file(self.path(AttemptId { number, ..last }));
-        }
+    pub fn remove(&self, attempt: AttemptId) {
+        _ = fs::remove_file(self.path(attempt));
     }
 
-    /// Those of the tasks in these inclusive ranges, which are in order.
-    pub fn sweep(&self, gone: &[(Id, Id)]) {
+    pub fn sweep(&self, Sweep { gone, store_created, keep }: &Sweep) {
         let is_gone = |task| gone.get(gone.partition_point(|(_, last)| *last < task)).is_some_and(|ids| ids.0 <= task);
         for file in fs::read_dir(&self.0.0).into_iter().flatten().flatten() {
-            if file.file_name().to_str().and_then(AttemptId::parse).is_some_and(|attempt| is_gone(attempt.task)) {
+            if let Some(attempt) = file.file_name().to_str().and_then(AttemptId::parse)
+                && is_gone(attempt.task)
+                && (attempt.admitted >= *store_created || modified(file.metadata()) + *keep < Wall::now())
+            {
                 _ = fs::remove_file(file.path());
             }
         }
     }
+}
+
+/// Now, if it cannot be told.
+fn modified(facts: io::Result<Metadata>) -> Wall {
+    let microseconds =
+        |facts: Metadata| facts.mtime().saturating_mul(1_000_000).saturating_add(facts.mtime_nsec() / 1_000);
+    facts.map_or_else(|_| Wall::now(), |facts| Wall(microseconds(facts)))
 }

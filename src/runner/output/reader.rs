@@ -9,13 +9,10 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Logs, layout::Extent};
+use super::{Logs, layout::Extent, modified};
 use crate::{
-    model::AttemptId,
-    protocol::{
-        runner::LogFormat,
-        stream::{self, Tag},
-    },
+    model::{AttemptId, Wall},
+    protocol::stream::{self, Tag},
     runner::{link::Link, poll::Ready},
 };
 
@@ -59,7 +56,7 @@ pub struct Reader {
     attempt: AttemptId,
     link: Link,
     follow: bool,
-    format: LogFormat,
+    written: Option<(Wall, Wall)>,
     /// Where to stop: the log as it was when asked for or, when following, when the attempt ended.
     last: Option<Extent>,
     position: u64,
@@ -69,8 +66,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(link: Link, attempt: AttemptId, follow: bool, format: LogFormat) -> Self {
-        Self { attempt, link, follow, format, last: None, position: 0, seen: 0, done: false }
+    pub fn new(link: Link, attempt: AttemptId, follow: bool, written: Option<(Wall, Wall)>) -> Self {
+        Self { attempt, link, follow, written, last: None, position: 0, seen: 0, done: false }
     }
 
     /// Sends a little more, and says whether there is more to come. The file is not kept open, so that a stuck
@@ -82,6 +79,8 @@ impl Reader {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 file => Some(file?),
             };
+            let file = file
+                .filter(|file| self.written.is_none_or(|(from, to)| (from..=to).contains(&modified(file.metadata()))));
             let extent = file.as_ref().and_then(|file| Extent::read(file).ok()).unwrap_or_default();
             if !(self.follow && running) {
                 self.last.get_or_insert(extent);
@@ -93,9 +92,7 @@ impl Reader {
             behind = self.position < end;
             if let Some(last) = self.last.filter(|_| !behind) {
                 self.skip_to(last.output);
-                if self.format == LogFormat::Frames && !running && last.output >= extent.output {
-                    stream::push(Tag::End, &self.attempt.number.to_le_bytes(), &mut self.link.outbox);
-                }
+                stream::push(Tag::End, &self.attempt.number.to_le_bytes(), &mut self.link.outbox);
                 self.done = true;
             }
         }
@@ -125,21 +122,13 @@ impl Reader {
 
     fn send(&mut self, tag: Tag, payload: &[u8]) {
         self.seen += payload.len() as u64;
-        match (self.format, tag) {
-            (LogFormat::Frames, _) => stream::push(tag, payload, &mut self.link.outbox),
-            (LogFormat::Stdout, Tag::Stderr) | (LogFormat::Stderr, Tag::Stdout) => {}
-            _ => self.link.outbox.extend_from_slice(payload),
-        }
+        stream::push(tag, payload, &mut self.link.outbox);
     }
 
     fn skip_to(&mut self, count: u64) {
-        let missing = count.saturating_sub(self.seen);
-        self.seen += missing;
-        match self.format {
-            _ if missing == 0 => {}
-            LogFormat::Frames => stream::push(Tag::Gap, &missing.to_le_bytes(), &mut self.link.outbox),
-            LogFormat::Merged => self.link.outbox.extend(stream::gap_line(missing).bytes()),
-            LogFormat::Stdout | LogFormat::Stderr => {}
+        if count > self.seen {
+            stream::push(Tag::Gap, &(count - self.seen).to_le_bytes(), &mut self.link.outbox);
+            self.seen = count;
         }
     }
 }

@@ -190,7 +190,8 @@ impl Supervisor {
     }
 
     fn lacks_client(&self, waiting: &Waiting) -> bool {
-        waiting.launch.attached && !self.clients.contains_key(&waiting.launch.attempt.task)
+        let client = self.clients.get(&waiting.launch.attempt.task);
+        waiting.launch.attached && !client.is_some_and(|(client, _)| client.is_ready_for(&waiting.launch))
     }
 
     fn start(&mut self, launch: Box<Launch>, account: Rc<Account>, now: Instant) {
@@ -198,10 +199,10 @@ impl Supervisor {
         let started_at = Wall::now();
         match self.launcher.start(&launch, &account, client.as_mut().map(|(client, _)| client)) {
             Ok((slot, tree, capture)) => {
-                if let Some((_, attached_to)) = client {
-                    *attached_to = Some(slot);
+                let mut attempt = Attempt::new(launch, account, tree, started_at, now);
+                if let Some((client, attached_to)) = client {
+                    (*attached_to, attempt.input) = (Some(slot), client.input_name.clone());
                 }
-                let attempt = Attempt::new(launch, account, tree, started_at, now);
                 self.slots.insert(attempt.launch.attempt, slot);
                 self.roots.insert(attempt.first, slot);
                 self.running.insert(slot, Running { attempt, capture, wake: None });
@@ -229,7 +230,7 @@ impl Supervisor {
     }
 
     fn publish(&mut self, launch: &Launch, ended: Ended) {
-        if let Some((client, _)) = self.clients.get_mut(&launch.attempt.task).filter(|_| launch.attached) {
+        if let Some((client, _)) = self.clients.get_mut(&launch.attempt.task).filter(|(it, _)| it.is_for(launch)) {
             client.send(Tag::End, &launch.attempt.number.to_le_bytes());
         }
         self.ended.push(ended);

@@ -18,7 +18,7 @@ use crate::{
     protocol::runner::Launch,
     runner::{
         notification::is_notification,
-        output::{Client, Logs, Writer},
+        output::{Client, Input, Logs, Writer},
         poll::Poller,
         process::{Account, Cgroup, Command, Descriptors, Ledger, Marker, Spawner, Subtree, Tree},
     },
@@ -58,13 +58,13 @@ impl Launcher {
         let give =
             |pipe: BorrowedFd| if account.foreign { fchown(pipe, Some(account.uid.as_raw()), None) } else { Ok(()) };
         let text = self.inputs.open_stdin(launch)?;
-        let stdin = match (&text, client) {
-            (Some(text), _) => text.as_fd(),
-            (None, Some(client)) => {
-                client.stdin(&self.poller, launch.attempt.task).and_then(|pipe| give(pipe).map(|()| pipe))?
-            }
-            (None, None) => self.nothing.as_fd(),
-        };
+        let merges_streams = client.as_ref().is_some_and(|client| client.merges_streams());
+        let input = client.filter(|_| text.is_none()).map(|client| client.stdin(&self.poller, launch.attempt.task));
+        let input = input.transpose()?.flatten();
+        if let Some(Input::Pipe(pipe)) = &input {
+            give(*pipe)?;
+        }
+        let stdin = text.as_ref().map(File::as_fd).or(input.as_ref().map(Input::as_fd)).unwrap_or(self.nothing.as_fd());
         let placeholder = OwnedFd::from(self.nothing.try_clone()?);
         let destination = if is_notification(launch.attempt) {
             Destination::Tail(Vec::new())
@@ -75,6 +75,7 @@ impl Launcher {
         let [stdout, stderr] = capture.writers.each_ref().map(AsFd::as_fd);
         self.descriptors.check_attempt(stderr.as_raw_fd())?;
         [stdout, stderr].into_iter().try_for_each(give)?;
+        let stderr = if merges_streams { stdout } else { stderr };
 
         let subtree = self.subtree.as_ref();
         let cgroup = subtree.map(|subtree| subtree.create(marker, launch)).transpose()?;

@@ -4,12 +4,19 @@ use std::{io, os::fd::OwnedFd, time::Instant};
 
 use nix::unistd::geteuid;
 
-use super::Supervisor;
+use super::{Running, Supervisor};
 use crate::{
-    model::{AttemptId, Id, Outcome},
+    model::{AttemptId, Id, Outcome, Wall},
     protocol::stream::Tag,
     runner::{output::Client, poll::Ready},
 };
+
+impl Running {
+    fn listen(&mut self, listening: bool) {
+        self.capture.listen(listening);
+        self.attempt.output_blocked = !listening;
+    }
+}
 
 impl Supervisor {
     /// Says whose log has grown.
@@ -20,7 +27,7 @@ impl Supervisor {
         if let Some((client, _)) = self.clients.get_mut(&id.task).filter(|(_, attached_to)| *attached_to == Some(slot))
         {
             client.send(tag, bytes);
-            running.capture.listen(client.has_room());
+            running.listen(client.has_room());
         }
         Some(id)
     }
@@ -30,8 +37,8 @@ impl Supervisor {
     }
 
     /// An attempt that is running belongs to the client that it started with.
-    pub fn attach(&mut self, task: Id, socket: OwnedFd, now: Instant) -> io::Result<()> {
-        let client = Client::new(&self.launcher.poller, socket, task)?;
+    pub fn attach(&mut self, task: Id, submitted: Wall, setup: bool, socket: OwnedFd, now: Instant) -> io::Result<()> {
+        let client = Client::new(&self.launcher.poller, socket, task, submitted, setup)?;
         let theirs = || self.clients.values().filter(|(other, _)| other.user == client.user).count();
         let most = self.launcher.descriptors.clients_a_user();
         if self.clients.len() >= most && client.user != geteuid().as_raw() && theirs() >= most {
@@ -50,7 +57,7 @@ impl Supervisor {
             return true;
         }
         if let Some(running) = attached_to.and_then(|slot| self.running.get_mut(&slot)) {
-            running.capture.listen(client.has_room());
+            running.listen(client.has_room());
         }
         false
     }
@@ -58,7 +65,7 @@ impl Supervisor {
     fn detach(&mut self, task: Id, now: Instant) {
         if let Some((_, Some(slot))) = self.clients.remove(&task) {
             self.change(slot, |attempt| attempt.end(Outcome::Cancelled, now));
-            self.running.entry(slot).and_modify(|running| running.capture.listen(true));
+            self.running.entry(slot).and_modify(|running| running.listen(true));
         }
     }
 }

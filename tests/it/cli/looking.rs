@@ -179,12 +179,13 @@ fn logs_tells_of_what_it_cannot_show() {
         "$ duly logs $(duly add --wait -- ./absent 2> /dev/null)
          Task 1 has not run. Failed: …absent…
          $ duly logs $(duly add --wait -- true)
-         $ duly logs $(duly add --wait -- seq 500000) | sed -n '1p; /duly/p; $p'
+         $ duly logs $(duly add --wait -- seq 500000) 2> /dev/null | sed -n '1p; /duly/p; $p'
          1
          [duly: … bytes are missing here]
          500000
          $ duly logs 3 --stdout | grep duly || true
-         duly: … bytes are missing from the log of task 3",
+         duly: … bytes are missing from the log of task 3
+         duly: the output is incomplete: …",
     );
 }
 

@@ -12,3 +12,4 @@ mod running;
 mod scheduling;
 pub mod shell;
 mod starting;
+mod streams;

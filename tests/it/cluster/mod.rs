@@ -3,6 +3,7 @@
 mod faults;
 mod growth;
 mod keys;
+mod logs;
 mod nodes;
 mod proxy;
 mod rig;

@@ -12,21 +12,6 @@ use serde_json::{Value, json};
 use crate::harness::{Api, Daemon, gate, signal, until};
 
 #[test]
-fn a_log_that_outlived_its_task_in_a_crash_goes_and_no_other_does() {
-    let mut daemon = Daemon::start("");
-    daemon.wait(&[(); 3].map(|()| daemon.sh("echo out")));
-    daemon.post("/v1/tasks/2/remove", json!({})).ok::<Altered>();
-    let logs = daemon.state.join("runner/logs");
-    until("its log has gone", || (!logs.join("2.1").exists()).then_some(()));
-    daemon.end(Signal::SIGKILL);
-    // As if the runner had not been told; the other is of an id that this store has not given out.
-    ["2.1", "4.1"].iter().for_each(|log| fs::write(logs.join(log), "").unwrap());
-    daemon.resume();
-    until("it has gone again", || (!logs.join("2.1").exists()).then_some(()));
-    assert!(["1.1", "3.1", "4.1"].iter().all(|log| logs.join(log).exists()));
-}
-
-#[test]
 fn a_running_task_outlives_the_daemon_and_its_result_waits_for_the_next() {
     let mut daemon = Daemon::start("");
     let id = daemon.sh(&format!("echo $$ >> starts; {}; echo out; exit 7", gate("go")));

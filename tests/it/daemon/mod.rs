@@ -10,6 +10,7 @@ mod documents;
 mod formats;
 mod kills;
 mod limits;
+mod logs;
 mod notifications;
 mod refusals;
 mod root;

@@ -1,6 +1,7 @@
 //! The runner on its own, through its protocol.
 
 mod hung_mount;
+mod leftovers;
 mod measuring;
 mod obstacles;
 mod output;

@@ -3,7 +3,7 @@ use std::{fs, io::Write, thread};
 use duly::{
     model::{AttemptId, Outcome, Size},
     protocol::{
-        runner::{Launch, LogFormat, Report, Request},
+        runner::{Launch, Report, Request},
         stream::{self, Tag},
     },
 };
@@ -16,16 +16,14 @@ fn the_streams_are_kept_apart_and_in_order_and_can_be_followed() {
     let step = |file| format!("until [ -e {file} ]; do sleep 0.01; done");
     let attempt =
         rig.begin_shell(&format!("printf 'a\\200b'; {}; printf c >&2; {}; printf d", step(1), step(2)), |_| {});
-    let follower = rig.follow(attempt, LogFormat::Frames);
+    let follower = rig.follow(attempt);
     let expected = [(Tag::Stdout, b"a\x80b".to_vec()), (Tag::Stderr, b"c".to_vec()), (Tag::Stdout, b"d".to_vec())];
     for (index, expected) in expected.iter().enumerate() {
         assert_eq!(&frame(&follower), expected);
         fs::write(rig.path(&(index + 1).to_string()), "").unwrap();
     }
     assert_eq!(frame(&follower), (Tag::End, vec![1, 0, 0, 0]));
-    assert_eq!(rig.log(attempt, LogFormat::Merged), b"a\x80bcd");
-    assert_eq!(rig.log(attempt, LogFormat::Stdout), b"a\x80bd");
-    assert_eq!(rig.log(attempt, LogFormat::Stderr), b"c");
+    assert_eq!(rig.log(attempt), expected);
 }
 
 #[test]
@@ -35,7 +33,7 @@ fn past_the_limit_the_start_and_the_end_are_kept_and_the_gap_is_exact() {
     for limit in [1_000, 4_097, 100_000, 1 << 20] {
         let attempt = rig.begin_shell("seq 300000", |launch| launch.log_limit = Size(limit));
         let end = rig.end(attempt);
-        let log = frames(&rig.log(attempt, LogFormat::Frames)[..]);
+        let log = rig.log(attempt);
         let [(Tag::Stdout, head), (Tag::Gap, gap), (Tag::Stdout, tail)] = &log[..] else { panic!("{limit}: {end:?}") };
         assert!(all.starts_with(head) && all.ends_with(tail) && head.len().min(tail.len()) as u64 > limit / 4);
         let missing = (all.len() - head.len() - tail.len()) as u64;
@@ -48,7 +46,7 @@ fn past_the_limit_the_start_and_the_end_are_kept_and_the_gap_is_exact() {
 fn a_stuck_reader_holds_up_nobody_and_is_told_what_it_missed() {
     let mut rig = Rig::start();
     let attempt = rig.begin_shell("echo 1; until [ -e go ]; do sleep 0.01; done; seq 2 1000000", |_| {});
-    let stuck = rig.follow(attempt, LogFormat::Frames);
+    let stuck = rig.follow(attempt);
     let mut position = frame(&stuck).1.len();
     fs::write(rig.path("go"), "").unwrap();
     assert_eq!(rig.end(attempt).outcome, Outcome::Success);
@@ -67,11 +65,12 @@ fn a_silent_task_leaves_no_file_and_logs_can_be_removed() {
     let files = |rig: &Rig| fs::read_dir(rig.path("state/logs")).unwrap().count();
     let (silent, first) = (rig.shell("true"), rig.shell("echo hello"));
     let second = AttemptId { number: 2, ..first.attempt };
+    let both = vec![first.attempt, second];
     for launch in [silent, first.clone(), Launch { attempt: second, ..first }] {
         rig.run(launch);
     }
     assert_eq!(files(&rig), 2);
-    rig.send(Request::RemoveLogs(vec![second]));
+    rig.send(Request::RemoveLogs(both));
     until("the logs are gone", || (files(&rig) == 0).then_some(()));
 }
 

@@ -2,7 +2,7 @@
 
 use duly::{
     model::Outcome,
-    protocol::runner::{LogFormat, Request},
+    protocol::{runner::Request, stream::Tag},
 };
 use nix::sys::signal::Signal;
 
@@ -33,10 +33,9 @@ fn its_results_are_kept_until_they_are_forgotten() {
 fn its_logs_are_read() {
     let mut rig = start();
     let finished = rig.connect().finished;
-    assert_eq!(rig.log(finished[0].attempt, LogFormat::Merged), b"out\nerr\n");
-    let overflowed = String::from_utf8(rig.log(finished[1].attempt, LogFormat::Merged)).unwrap();
-    let (start, end) = overflowed.split_once("\n[duly: 20570 bytes are missing here]\n").unwrap();
+    assert_eq!(rig.log(finished[0].attempt), [(Tag::Stdout, b"out\n".into()), (Tag::Stderr, b"err\n".into())]);
+    let [(_, start), (Tag::Gap, gap), (_, end)] = &rig.log(finished[1].attempt)[..] else { panic!("there is no gap") };
     let whole = numbers(5000);
-    assert!(whole.starts_with(start.as_bytes()) && whole.ends_with(end.as_bytes()));
+    assert!(whole.starts_with(start) && whole.ends_with(end) && *gap == 20_570_u64.to_le_bytes());
     assert_eq!(start.len() + 20_570 + end.len(), whole.len());
 }

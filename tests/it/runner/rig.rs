@@ -12,10 +12,10 @@ use std::{
 };
 
 use duly::{
-    model::{AttemptId, Cpus, End, Id, Leftovers, Size, Span},
+    model::{AttemptId, Cpus, End, Id, Leftovers, Size, Span, Wall},
     protocol::{
         paths,
-        runner::{Hello, Launch, LogFormat, Purpose, Report, Request, VERSION, encode},
+        runner::{Hello, Launch, Purpose, Report, Request, VERSION, encode},
         stream::{self, Tag},
     },
 };
@@ -111,7 +111,7 @@ impl Rig {
     pub fn launch(&mut self, argv: &[&str]) -> Launch {
         self.tasks += 1;
         Launch {
-            attempt: AttemptId { task: Id(self.tasks), number: 1 },
+            attempt: AttemptId::new(Id(self.tasks), 1),
             owner: geteuid().to_string().as_str().into(),
             argv: argv.iter().map(|argument| (*argument).into()).collect(),
             cwd: Some(self.folder.path().as_os_str().to_owned().into()),
@@ -128,6 +128,7 @@ impl Rig {
             leftovers: Leftovers::End,
             log_limit: Size::MIB,
             attached: false,
+            submitted: Wall::default(),
         }
     }
 
@@ -157,22 +158,22 @@ impl Rig {
     /// Its end and its output.
     pub fn run(&mut self, launch: Launch) -> (End, String) {
         let attempt = self.begin(launch);
-        (self.end(attempt), String::from_utf8(self.log(attempt, LogFormat::Merged)).unwrap())
+        let end = self.end(attempt);
+        (end, String::from_utf8(self.log(attempt).into_iter().flat_map(|(_, bytes)| bytes).collect()).unwrap())
     }
 
-    pub fn follow(&self, attempt: AttemptId, format: LogFormat) -> UnixStream {
-        self.open(Purpose::Log { attempt, follow: true, format })
+    pub fn follow(&self, attempt: AttemptId) -> UnixStream {
+        self.open(Purpose::Log { attempt, follow: true, written: None })
     }
 
-    pub fn log(&self, attempt: AttemptId, format: LogFormat) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.open(Purpose::Log { attempt, follow: false, format }).read_to_end(&mut bytes).unwrap();
-        bytes
+    pub fn log(&self, attempt: AttemptId) -> Vec<(Tag, Vec<u8>)> {
+        frames(self.open(Purpose::Log { attempt, follow: false, written: None }))
     }
 
     pub fn attach(&self, task: Id) -> UnixStream {
         let ((ours, theirs), mut socket) = (UnixStream::pair().unwrap(), self.socket());
-        let (purpose, passed) = (encoded(&Purpose::Attach { task }), [theirs.as_raw_fd()]);
+        let (purpose, passed) =
+            (encoded(&Purpose::Attach { task, submitted: Wall::default(), setup: false }), [theirs.as_raw_fd()]);
         let rights = [ControlMessage::ScmRights(&passed)];
         sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&purpose)], &rights, MsgFlags::empty(), None).unwrap();
         assert_eq!(socket.read(&mut [0]).unwrap(), 0);

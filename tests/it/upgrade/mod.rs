@@ -1,6 +1,7 @@
 //! Real upgrades from the released program, which `DULY_RELEASED` names. `.ci/upgrade` builds it and runs these.
 
 mod clients;
+mod logs;
 mod tasks;
 
 use crate::cli::shell::Shell;

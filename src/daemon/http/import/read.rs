@@ -6,7 +6,7 @@ use crate::{
     daemon::http::call::BODY,
     model::{
         Attempt, AttemptId, Digest, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement, Progress,
-        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, dependency_order, document,
+        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, Wall, dependency_order, document,
     },
     protocol::{
         api::AttemptView,
@@ -212,10 +212,16 @@ fn history(task: &mut ExportedTask, hold: bool, now: Now) -> (Progress, Vec<Atte
     if hold && !progress.state.has_ended() && !is_ahead {
         progress.state = State::Held;
     }
-    (progress, task.attempts.drain(..).map(|view| attempt(view, now)).collect())
+    let attempts = task.attempts.drain(..).enumerate().map(|(index, view)| {
+        let log = task.logs.get(index).and_then(|name| AttemptId::parse(name));
+        attempt(log.unwrap_or(AttemptId::new(task.id, view.number)), view, now)
+    });
+    (progress, attempts.collect())
 }
 
-fn attempt(view: AttemptView, now: Now) -> Attempt {
+fn attempt(log: AttemptId, view: AttemptView, now: Now) -> Attempt {
+    // A log of store format 1 is recognised by when it was written, which takes an attempt that ran to its end.
+    let origin = (log.admitted != Wall::default() || view.output_bytes > 0).then_some(log);
     let span = |seconds: Option<f64>| Span::from_seconds(seconds.unwrap_or(0.0));
     let end = End {
         finished_at: view.finished_at.unwrap_or(now.wall),
@@ -231,7 +237,8 @@ fn attempt(view: AttemptView, now: Now) -> Attempt {
         message: view.message,
     };
     Attempt {
-        id: AttemptId { task: Id::default(), number: view.number },
+        id: AttemptId { task: Id::default(), number: view.number, admitted: view.started_at },
+        origin,
         incarnation: Incarnation::default(),
         placement: Placement { node: view.node, cpus: view.cpus, memory: Size::ZERO, items: Vec::new() },
         started_at: view.started_at,

@@ -115,7 +115,7 @@ fn unstated_memory_counts_at_what_it_uses() {
     let mut bench = Bench::new("cpus = 4");
     bench.start(7, "");
     let usage = Usage { cpus: Cpus::ONE, memory: Size(7 << 30) };
-    let load = Load { attempts: vec![(AttemptId { task: Id(1), number: 1 }, usage)], ..Load::default() };
+    let load = Load { attempts: vec![(AttemptId::new(Id(1), 1), usage)], ..Load::default() };
     bench.policy.observe(&Node::local(), &load, bench.now);
     assert_eq!(bench.add(8, "memory = '2G'"), []);
     assert_eq!(bench.cause(2), Cause::Memory { needed: Size(2 << 30), free: Size::GIB, holders: vec![Id(1)] });
