@@ -21,6 +21,8 @@ pub struct Keys {
     due: Option<Time>,
     /// How many the sweep that is under way has yet to reach. It goes from the last to the first.
     unswept: usize,
+    /// By how much keys may seem older than they are.
+    pub doubt: Span,
 }
 
 impl Keys {
@@ -30,7 +32,7 @@ impl Keys {
     }
 
     pub fn get(&self, digest: Digest, tasks: &Tasks, now: Now) -> Option<Key> {
-        self.keys.get(&digest).map(|ByDigest(key)| *key).filter(|key| good_until(key, tasks, now).is_some())
+        self.keys.get(&digest).map(|ByDigest(key)| *key).filter(|key| self.good_until(key, tasks, now).is_some())
     }
 
     /// Drops the keys of jobs that were never published.
@@ -61,7 +63,7 @@ impl Keys {
         for _ in 0..self.unswept.min(CHUNK) {
             self.unswept -= 1;
             let ByDigest(key) = self.keys[self.unswept];
-            match good_until(&key, &life.tasks, now) {
+            match self.good_until(&key, &life.tasks, now) {
                 Some(time) => self.look_again(time),
                 None => {
                     self.keys.swap_remove_index(self.unswept);
@@ -69,6 +71,12 @@ impl Keys {
                 }
             }
         }
+    }
+
+    /// When to look at the key again, if it is still good.
+    fn good_until(&self, key: &Key, tasks: &Tasks, now: Now) -> Option<Time> {
+        let young = Some(key.created + SHORTEST_LIFE + self.doubt).filter(|end| now.steady < *end);
+        young.or(is_kept(key, tasks).then(|| now.steady + SHORTEST_LIFE))
     }
 
     fn look_again(&mut self, time: Time) {
@@ -79,12 +87,6 @@ impl Keys {
 /// Whether the task or job that a key stands for is still there.
 pub fn is_kept(key: &Key, tasks: &Tasks) -> bool {
     tasks.get(key.id).is_some() || tasks.jobs.contains_key(&key.id)
-}
-
-/// When to look at it again, if it is still good.
-fn good_until(key: &Key, tasks: &Tasks, now: Now) -> Option<Time> {
-    let young = Some(key.created + SHORTEST_LIFE).filter(|end| now.steady < *end);
-    young.or(is_kept(key, tasks).then(|| now.steady + SHORTEST_LIFE))
 }
 
 #[derive(Clone, Copy)]

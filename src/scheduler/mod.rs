@@ -136,7 +136,7 @@ impl Scheduler {
 
     /// Keeps finished tasks and their keys this much longer, because steady time may have jumped by that at a reboot.
     pub fn keep_longer(&mut self, doubt: Span) {
-        self.doubt = doubt;
+        (self.doubt, self.intake.keys.doubt) = (doubt, doubt);
     }
 
     /// Answered by `Action::Submitted`: in this turn, unless the job is large.

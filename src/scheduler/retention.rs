@@ -2,7 +2,13 @@
 
 use roaring::RoaringTreemap;
 
-use super::{CHUNK, budget::Budget, lifecycle::Lifecycle, removal, tasks::Tasks};
+use super::{
+    CHUNK,
+    budget::Budget,
+    lifecycle::Lifecycle,
+    removal,
+    tasks::{Holdings, Tasks},
+};
 use crate::model::{Id, Now, Selection, Span, State, Time};
 
 /// Past this many finished tasks, successes go early.
@@ -17,8 +23,7 @@ pub fn next_due(keep: Span, tasks: &Tasks) -> Option<Time> {
 }
 
 pub fn is_over_limit(tasks: &Tasks) -> bool {
-    let finished = tasks.counts.total() - tasks.counts.unfinished();
-    finished >= MOST_KEPT + CHUNK as u64 && tasks.counts[State::Succeeded] > SUCCESSES_SPARED
+    surplus(tasks).is_some()
 }
 
 /// Returns whether there may be more to remove at once.
@@ -37,16 +42,43 @@ pub fn step(keep: Span, life: &mut Lifecycle, now: Now) -> bool {
             break;
         }
     }
-    if doomed.is_empty() && is_over_limit(&life.tasks) {
-        doomed.extend(busiest_owners_successes(&life.tasks).iter().take(CHUNK));
+    if doomed.is_empty() {
+        doomed.extend(surplus(&life.tasks).into_iter().flatten().take(CHUNK));
     }
     let mut budget = Budget::new(&life.graph);
     let mut remove = |id| life.is_pinned(id) || (budget.take(&life.graph) && removal::remove(id, life, now));
     !doomed.iter().all(|id| remove(Id(*id))) || doomed.len() == CHUNK
 }
 
-fn busiest_owners_successes(tasks: &Tasks) -> RoaringTreemap {
+/// The successes that may go early, if too many tasks have finished.
+fn surplus(tasks: &Tasks) -> Option<RoaringTreemap> {
+    if tasks.counts.total() - tasks.counts.unfinished() < MOST_KEPT + CHUNK as u64 {
+        return None;
+    }
     let (successes, _) = tasks.select(&Selection { states: vec![State::Succeeded], ..Selection::default() });
-    let owned = tasks.owners.values().map(|holdings| &holdings.tasks);
-    owned.max_by_key(|owned| owned.intersection_len(&successes)).map(|owned| owned & &successes).unwrap_or_default()
+    busiest_owners(successes, tasks.owners.values())
+}
+
+/// Of these successes, those of the owner who has most finished tasks, unless they are few enough to be spared.
+fn busiest_owners<'a>(successes: RoaringTreemap, owners: impl Iterator<Item = &'a Holdings>) -> Option<RoaringTreemap> {
+    let (finished, owned) =
+        owners.map(|owned| (owned.tasks.len() - owned.unfinished, owned)).max_by_key(|(n, _)| *n)?;
+    Some(successes & &owned.tasks).filter(|theirs| theirs.len() > SUCCESSES_SPARED.min(finished / 10))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_owners_million_failures_cost_no_other_owner_a_success() {
+        let ids = |range| {
+            let mut ids = RoaringTreemap::new();
+            ids.insert_range(range);
+            ids
+        };
+        let owners = [0..1_000_000, 1_000_000..1_200_000].map(|range| Holdings { tasks: ids(range), unfinished: 0 });
+        assert_eq!(busiest_owners(ids(999_000..1_200_000), owners.iter()), None);
+        assert_eq!(busiest_owners(ids(850_000..1_200_000), owners.iter()), Some(ids(850_000..1_000_000)));
+    }
 }

@@ -184,6 +184,22 @@ fn finished_work_is_removed_after_keep_and_ids_are_not_reused() {
 }
 
 #[test]
+fn time_that_is_in_doubt_ages_neither_tasks_nor_keys() {
+    let mut world = World::new("keep = '1h'");
+    let keyed = world.add(json!({"key": "once"}));
+    world.finish(keyed, Success);
+    world.wait(span("2h"));
+    let recent = world.add(json!({}));
+    world.finish(recent, Success);
+    world.scheduler.keep_longer(span("40d"));
+    world.wait(span("40d"));
+    assert_eq!((world.add(json!({"key": "once"})), world.counts()), (keyed, "1 succeeded".into()));
+    world.scheduler.keep_longer(span("0s"));
+    world.settle();
+    assert_eq!(world.counts(), "no tasks");
+}
+
+#[test]
 fn a_silent_nodes_attempts_stand_until_lost_after_or_its_removal() {
     let mut world = World::new("cpus = 2");
     let tasks = [world.add(json!({})), world.add(json!({"lost_after": "1m"}))];
