@@ -31,9 +31,13 @@ pub enum Address {
 
 impl Address {
     pub fn choose(options: &Options) -> Result<Self> {
-        let from_env = || env::var_os("DULY_SOCKET").filter(|path| !path.is_empty() && !options.user).map(Into::into);
-        if let Some(socket) = options.socket.clone().or_else(from_env) {
+        if let Some(socket) = options.socket.clone() {
             return Ok(Self::Named(socket));
+        }
+        if let Some(socket) = env::var_os("DULY_SOCKET").filter(|path| !path.is_empty() && !options.user) {
+            // Every task has this variable, and must still be able to start the user's own daemon.
+            let own = paths::user_state().ok().filter(|state| paths::socket(state) == socket);
+            return Ok(own.map_or_else(|| Self::Named(socket.into()), Self::Own));
         }
         // A socket that this user may not even look at is still the system's daemon, and not a reason to fall back.
         if !options.user && Path::new(SYSTEM_SOCKET).try_exists().unwrap_or(true) {

@@ -17,6 +17,7 @@ mod filter;
 mod input;
 mod install;
 mod launch;
+mod limits;
 mod logs;
 mod ls;
 mod manual;

@@ -1,14 +1,12 @@
-//! What a submission takes from the shell that makes it: the folder, the environment, the umask and the time zone.
+//! What a submission takes from the shell that makes it: the folder, environment, umask, limits and time zone.
 
-use std::env;
+use std::{env, sync::Arc};
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 
+use super::limits;
 use crate::model::{At, Env, JobSpec, Raw, TaskSpec, Wall};
-
-/// These describe the task that is submitting, if a task is, and would mislead the one that it submits.
-const TASK_VARIABLES: [&str; 4] = ["DULY_TASK_ID", "DULY_ATTEMPT", "DULY_CPUS", "DULY_KEY"];
 
 pub fn complete_task(task: &mut TaskSpec) -> Result<()> {
     inherit(task, false)?;
@@ -30,7 +28,8 @@ fn inherit(task: &mut TaskSpec, scheduled: bool) -> Result<()> {
         mask.bits()
     });
     if !scheduled {
-        task.base_env.get_or_insert(variables(|name| !TASK_VARIABLES.contains(&name))?);
+        task.base_env.get_or_insert(variables(|_| true)?.without_task_variables());
+        task.limits = task.limits.take().or_else(|| limits::own().map(Arc::new));
     } else if task.base_env.is_none() {
         // A schedule outlives the login, with its agents and displays. These go over a fresh login's variables.
         let lasting = variables(|name| matches!(name, "PATH" | "LANG" | "LANGUAGE") || name.starts_with("LC_"))?;

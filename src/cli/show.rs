@@ -73,7 +73,12 @@ fn task(task: TaskView, now: Wall) -> Result<()> {
     facts.field("submitted", task.submitted_at.brief(now));
     let TaskSpec { env, base_env, at, umask, .. } = task.spec.clone();
     at.iter().for_each(|at| facts.field("at", at.resolve(task.submitted_at).brief(now)));
-    let rest = TaskSpec { name: None, command: None, env: None, base_env: None, at: None, umask: None, ..task.spec };
+    // Most shells have a `ulimit` of their own, so it is shown only with the rest of the environment.
+    let mut limits = task.spec.limits.as_deref().cloned().unwrap_or_default();
+    limits.ulimit.take_if(|_| base_env.is_none());
+    let limits = (limits != Default::default()).then(|| limits.into());
+    let rest =
+        TaskSpec { limits, name: None, command: None, env: None, base_env: None, at: None, umask: None, ..task.spec };
     for (field, value) in serde_json::to_value(rest)?.as_object().into_iter().flatten() {
         facts.field(field, printable(&plain(value)));
     }

@@ -119,8 +119,8 @@ fn failures(client: &Client, ids: &[Id], counts: &Counts) -> Result<Vec<TaskView
     const IDS_ASKED: usize = 100;
     let list = |job| -> Result<Vec<TaskView>> {
         let limit = Some(FAILURES_SHOWN.min(counts[State::Failed].max(1) as usize));
-        let owner =
-            nix::unistd::User::from_uid(nix::unistd::geteuid())?.map(|user| user.name).filter(|_| ids.is_empty());
+        let user = ids.is_empty().then(|| nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()?).flatten();
+        let owner = user.map(|user| user.name);
         let query =
             ListQuery { job, owner, state: Some(State::Failed.to_string()), limit, reverse: true, ..<_>::default() };
         Ok(client.fetch::<TaskPage>(&ls::request(&query))?.tasks)

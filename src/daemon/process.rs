@@ -38,11 +38,12 @@ impl Process {
         let hangups = Some(signal(SignalKind::hangup())?);
         // Whoever started the daemon may have blocked the signals that stop it.
         SigSet::empty().thread_set_mask()?;
-        let settings = Arc::new(options.settings()?);
         let state = options.state.clone().map_or_else(paths::user_state, Ok)?;
         claim(&state, &options)?;
         let passed = inherited.as_ref().and_then(|listener| Some(listener.local_addr().ok()?.as_pathname()?.into()));
         let socket = passed.or(options.socket.clone()).unwrap_or_else(|| paths::socket(&state));
+        let settings =
+            Arc::new(Settings { socket: Some(socket.clone().into_os_string().into()), ..options.settings()? });
         Ok(Self { settings, socket, options, state, inherited, listener: None, hangups })
     }
 
@@ -137,7 +138,7 @@ fn claim(state: &Path, options: &Options) -> Result<()> {
 }
 
 async fn reload(options: &Options, first: &Settings, scrapes: &mut Scrapes) -> Result<Settings> {
-    let settings = options.settings()?;
+    let settings = Settings { socket: first.socket.clone(), ..options.settings()? };
     let fixed = |settings: &Settings| {
         settings.cluster.clone().map(|cluster| crate::model::Cluster { labels: Default::default(), ..cluster })
     };

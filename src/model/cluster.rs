@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capacity, Cpus, Node, Owner, Resource, Size, Usage};
+use super::{Capacity, Cpus, Node, Owner, Raw, Resource, Size, Usage};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -82,12 +82,15 @@ pub struct Offer {
     pub labels: BTreeSet<String>,
     /// In a cluster: the owners whose tasks it can run.
     pub users: Option<BTreeSet<Owner>>,
+    /// Where the node's daemon listens, for its tasks.
+    #[serde(default)]
+    pub socket: Option<Raw>,
 }
 
 impl Offer {
     /// On a machine of which it may use `allowed`.
     pub fn capacity(self, allowed: Usage) -> Capacity {
-        let Self { cpus, memory, slots, resources, labels, users } = self;
+        let Self { cpus, memory, slots, resources, labels, users, .. } = self;
         let cpus = cpus.filter(|cpus| *cpus != Cpus::ALL).unwrap_or(allowed.cpus);
         Capacity { cpus, memory: memory.unwrap_or(allowed.memory.scaled(0.8)), slots, resources, labels, users }
     }

@@ -13,6 +13,9 @@ use super::{Blob, Raw};
 pub struct Env(pub Blob);
 
 impl Env {
+    /// The runner gives this variable to every command that it starts.
+    pub const MARKER: &str = "DULY_TREE";
+
     pub fn new(variables: BTreeMap<String, Raw>) -> Result<Self, String> {
         for (name, value) in &variables {
             if name.is_empty() || name.contains(['=', '\0']) {
@@ -40,6 +43,17 @@ impl Env {
             let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
             Some((str::from_utf8(name).ok()?, &value[1..]))
         })
+    }
+
+    /// Without the variables that duly gave to a task, if this is the environment of one. They would mislead the tasks
+    /// that it submits.
+    pub fn without_task_variables(self) -> Self {
+        let has = |wanted| self.variables().any(|(name, _)| name == wanted);
+        if !has(Self::MARKER) {
+            return self;
+        }
+        let cuda: &[_] = if has("DULY_GPU") { &["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"] } else { &[] };
+        Self::pack(self.variables().filter(|(name, _)| !name.starts_with("DULY_") && !cuda.contains(name)))
     }
 
     /// These variables laid over `base`.

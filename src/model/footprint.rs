@@ -12,6 +12,7 @@ pub const MAX_MEMORY: Size = Size(850 << 20);
 /// A task is a `TaskSpec` at first, and later a `Draft` and the scheduler's entries.
 pub(super) const TASK_MEMORY: usize = size_of::<TaskSpec>() + 48;
 const DEPENDENCY_MEMORY: usize = 120;
+const LIMITS_MEMORY: usize = 300;
 const KEY_MEMORY: usize = 400;
 /// Tasks with the same terms share them, and a group in the scheduler's queues.
 const TERMS_MEMORY: usize = 1_700;
@@ -85,6 +86,9 @@ impl Footprint {
         // Each record has its task's terms in full. In memory, only terms as they were written are the task's own.
         stored += [task, defaults].into_iter().flat_map(term_names).map(|name| name.len() + 8).sum::<usize>();
         memory += term_names(task).map(|name| string_memory(name.len())).sum::<usize>();
+        // The same holds for its limits.
+        stored += field!(limits).map(|limits| limits.stored_size()).sum::<usize>();
+        memory += task.limits.iter().map(|limits| LIMITS_MEMORY + limits.stored_size()).sum::<usize>();
         let writing = bytes(memory) + bytes(stored).scaled(RECORD_COPIES);
         Self { memory: bytes(memory), stored: bytes(stored), writing, writing_largest: writing }
     }

@@ -11,6 +11,7 @@ mod env;
 mod footprint;
 mod hours;
 mod id;
+mod limits;
 mod notice;
 mod order;
 mod panics;
@@ -33,7 +34,7 @@ mod topology;
 mod units;
 
 pub use self::{
-    attempt::*, change::*, cluster::*, cron::*, downtime::*, env::*, footprint::*, hours::*, id::*, notice::*,
-    order::*, panics::*, parsed_size::*, plan::*, progress::*, raw::*, reason::*, refusal::*, schedule::*, settings::*,
-    spec::*, submission::*, task::*, text::*, time::*, topology::*, units::*,
+    attempt::*, change::*, cluster::*, cron::*, downtime::*, env::*, footprint::*, hours::*, id::*, limits::*,
+    notice::*, order::*, panics::*, parsed_size::*, plan::*, progress::*, raw::*, reason::*, refusal::*, schedule::*,
+    settings::*, spec::*, submission::*, task::*, text::*, time::*, topology::*, units::*,
 };

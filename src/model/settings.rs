@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cluster, Cpus, Hours, Offer, Owner, Size, Span, Usage, catch_panic, document};
+use super::{Capacity, Cluster, Cpus, Hours, Offer, Owner, Raw, Size, Span, Usage, catch_panic, document};
 
 /// What follows `DULY_` in the variables that duly sets or reads itself.
 const OWN_VARIABLES: [&str; 8] = ["TASK_ID", "ATTEMPT", "CPUS", "KEY", "SOCKET", "TREE", "LOG", "LOG_FILE"];
@@ -32,6 +32,9 @@ pub struct Settings {
     pub tiers: BTreeMap<String, Tier>,
     pub notify: Notify,
     pub cluster: Option<Cluster>,
+    /// Where the daemon listens. It comes from the command line, and not from the file.
+    #[serde(skip)]
+    pub socket: Option<Raw>,
 }
 
 impl Default for Settings {
@@ -51,6 +54,7 @@ impl Default for Settings {
             tiers: BTreeMap::new(),
             notify: Notify::default(),
             cluster: None,
+            socket: None,
         }
     }
 }
@@ -75,6 +79,10 @@ pub struct Resource {
     pub items: Vec<String>,
 }
 
+/// The resource whose items are set in `CUDA_VISIBLE_DEVICES`.
+pub const GPU: &str = "gpu";
+const MAX_GPUS: u32 = 1024;
+
 fn resources<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Resource>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "a resource is a count, or a list of names in quotes such as [\"0\", \"1\"]")]
@@ -82,12 +90,16 @@ fn resources<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Stri
         Count(u32),
         Items(Vec<String>),
     }
-    let resource = |written| match written {
+    let resource = |name: &str, written| match written {
+        // A task can be given GPUs only by their numbers.
+        Written::Count(count @ ..=MAX_GPUS) if name == GPU => {
+            Resource { count, items: (0..count).map(|number| number.to_string()).collect() }
+        }
         Written::Count(count) => Resource { count, items: Vec::new() },
         Written::Items(items) => Resource { count: items.len() as u32, items },
     };
     let written = BTreeMap::<String, Written>::deserialize(deserializer)?;
-    Ok(written.into_iter().map(|(name, written)| (name, resource(written))).collect())
+    Ok(written.into_iter().map(|(name, written)| (name.clone(), resource(&name, written))).collect())
 }
 
 /// The share and the limits of each of its users.
@@ -149,6 +161,9 @@ impl Settings {
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
                 return Err(format!("the resource {name:?} needs a name of letters, digits, _ and -"));
             }
+            if name == GPU && resource.count > MAX_GPUS {
+                return Err(format!("`resources.gpu` is over the limit of {MAX_GPUS}"));
+            }
             if resource.items.iter().collect::<BTreeSet<_>>().len() < resource.items.len() {
                 return Err(format!("the resource {name:?} lists an item twice"));
             }
@@ -190,6 +205,14 @@ impl Settings {
     pub fn offer(&self) -> Offer {
         let labels = self.cluster.as_ref().map(|cluster| cluster.labels.clone()).unwrap_or_default();
         let Self { cpus, memory, max_running: slots, .. } = *self;
-        Offer { cpus, memory, slots, resources: self.resources.clone(), labels, users: None }
+        Offer {
+            cpus,
+            memory,
+            slots,
+            resources: self.resources.clone(),
+            labels,
+            users: None,
+            socket: self.socket.clone(),
+        }
     }
 }

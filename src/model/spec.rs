@@ -1,6 +1,6 @@
 //! Tasks and jobs as people write them, in flags, TOML or JSON.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{
@@ -11,7 +11,7 @@ use serde::{
     },
 };
 
-use super::{At, Blob, Cpus, Digest, Env, Id, Node, Raw, Size, Span, printable};
+use super::{At, Blob, Cpus, Digest, Env, Id, Limits, Node, Raw, Size, Span, printable};
 
 /// Declares the fields once, for both the type and its overlay.
 macro_rules! task_spec {
@@ -91,6 +91,8 @@ task_spec! {
     base_env: Env,
     /// The file mode mask, as a number. Default: the submitter's or, over HTTP, 0o022.
     umask: u32,
+    /// Niceness, I/O priority, CPU affinity and resource limits. Default: the submitter's or, over HTTP, the runner's.
+    limits: Arc<Limits>,
     /// In a cluster: the node that must run it.
     node: Node,
     /// In a cluster: labels that its node must have.

@@ -283,6 +283,7 @@ fn draft(spec: TaskSpec, names: &Names) -> Result<Draft, String> {
     if spec.umask.is_some_and(|umask| umask > 0o777) {
         return Err("has a `umask` above 0o777".into());
     }
+    spec.limits.iter().try_for_each(|limits| limits.check())?;
     let sorted = |words: Option<Vec<String>>| {
         let mut words = words.unwrap_or_default();
         words.sort();
@@ -326,6 +327,7 @@ fn draft(spec: TaskSpec, names: &Names) -> Result<Draft, String> {
         key: spec.key,
         cwd: spec.cwd,
         umask: spec.umask,
+        limits: spec.limits,
         env: spec.env,
         base_env: spec.base_env,
         stdin: spec.stdin,

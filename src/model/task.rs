@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    At, Blob, Command, Cpus, Digest, Env, Id, Leftovers, Node, Now, Owner, Raw, Reference, Size, Span, TaskSpec, Wall,
+    At, Blob, Command, Cpus, Digest, Env, Id, Leftovers, Limits, Node, Now, Owner, Raw, Reference, Size, Span,
+    TaskSpec, Wall,
 };
 
 pub const DEFAULT_BACKOFF: Span = Span::seconds(10);
@@ -97,6 +98,7 @@ pub struct Body {
     /// The owner's home if missing, and from there if relative.
     pub cwd: Option<Raw>,
     pub umask: Option<u32>,
+    pub limits: Option<Arc<Limits>>,
     pub env: Option<Env>,
     pub base_env: Option<Env>,
     pub stdin: Option<Blob>,
@@ -142,6 +144,7 @@ impl Task {
             env: body.env,
             base_env: body.base_env,
             umask: body.umask,
+            limits: body.limits,
             node: terms.node,
             labels: unless(vec![], terms.labels),
             lost_after: terms.lost_after,

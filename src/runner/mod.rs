@@ -83,7 +83,8 @@ pub fn main(options: Options) -> anyhow::Result<()> {
 /// Waits a little, because a runner that is exiting closes its socket before it lets go of the lock.
 fn lock(folder: &Path) -> anyhow::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let file = File::create(folder.join("lock"))?;
+    // A full btrfs refuses even to truncate a file.
+    let file = File::options().write(true).create(true).truncate(false).open(folder.join("lock"))?;
     for _ in 0..500 {
         match file.try_lock() {
             Ok(()) => return Ok(file),

@@ -1,12 +1,12 @@
 //! The records that are not types of the model. `values` says how a record of either kind may change.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::Result;
 use crate::model::{
-    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Node, Notice, Now, Outline, Raw, Span, Time,
+    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Limits, Node, Notice, Now, Outline, Raw, Span, Time,
 };
 
 /// A task's record. Recovery skips the second half.
@@ -27,6 +27,8 @@ pub struct BodyRecord<'a> {
     attached: bool,
     #[serde(default)]
     notify_node: Option<Node>,
+    #[serde(default)]
+    limits: Option<Arc<Limits>>,
 }
 
 pub fn blobs(body: &Body) -> [Option<&Blob>; 3] {
@@ -41,6 +43,7 @@ impl<'a> BodyRecord<'a> {
             key: Cow::Borrowed(&body.key),
             cwd: Cow::Borrowed(&body.cwd),
             umask: body.umask,
+            limits: body.limits.clone(),
             blobs: blobs(body).map(|blob| blob.map(Blob::digest)),
             notify: Cow::Borrowed(&body.notify),
             leftovers: body.leftovers,
@@ -58,6 +61,7 @@ impl<'a> BodyRecord<'a> {
             key: self.key.into_owned(),
             cwd: self.cwd.into_owned(),
             umask: self.umask,
+            limits: self.limits,
             env: env?.map(Env),
             base_env: base_env?.map(Env),
             stdin: stdin?,

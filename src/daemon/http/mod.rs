@@ -8,6 +8,7 @@ mod events;
 mod export;
 mod import;
 mod jobs;
+mod names;
 mod openapi;
 mod output;
 mod peers;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 pub use self::{
     backup::{Backup, keep_fresh as keep_backup_fresh, restore},
-    peers::own_name,
+    names::own_name,
     routes::router,
     server::{Scrapes, serve},
 };

@@ -5,10 +5,11 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use nix::unistd::{Uid, User, geteuid};
+use nix::unistd::{Uid, geteuid};
 use tokio::sync::Semaphore;
 
-use crate::model::{Caller, MAX_REQUEST, Owner};
+use super::names::{Names, OWN_NAME, own_name};
+use crate::model::{Caller, MAX_REQUEST};
 
 const CONNECTIONS: usize = 512;
 /// Of large requests being read, and large answers not yet taken.
@@ -27,27 +28,29 @@ pub struct Peer {
 pub struct Peers {
     /// A name is looked up again once its user has left, since uids are given out anew.
     present: Mutex<HashMap<Uid, Weak<Peer>>>,
-    own: (Uid, Arc<Peer>),
+    names: Names,
+    /// The daemon's own user needs no look-up, if their name was found at the start.
+    own: Option<(Uid, Arc<Peer>)>,
     /// For all users together.
     connections: usize,
 }
 
 impl Peers {
     pub fn new(connections: usize) -> Self {
-        Self { present: Mutex::default(), own: (geteuid(), Peer::own(connections)), connections }
+        let own = OWN_NAME.is_some().then(|| (geteuid(), Peer::own(connections)));
+        Self { present: Mutex::default(), names: Names::default(), own, connections }
     }
 
     pub async fn get(&self, uid: Uid) -> Option<Arc<Peer>> {
         let present = || self.present.lock().unwrap_or_else(PoisonError::into_inner);
         let known = |present: &HashMap<Uid, Weak<Peer>>| present.get(&uid).and_then(Weak::upgrade);
-        if let Some(peer) = (uid == self.own.0).then(|| self.own.1.clone()).or_else(|| known(&present())) {
+        let own = self.own.as_ref().filter(|(own, _)| *own == uid).map(|(_, peer)| peer.clone());
+        if let Some(peer) = own.or_else(|| known(&present())) {
             return Some(peer);
         }
-        // The user database may be on another machine.
-        let owner = tokio::task::spawn_blocking(move || name_of(uid)).await.ok()?;
+        let caller = Caller { owner: self.names.get(uid).await, admin: uid.is_root() || uid == geteuid() };
         let mut present = present();
-        let peer =
-            known(&present).unwrap_or_else(|| Peer::new(Caller { owner, admin: uid.is_root() }, self.connections));
+        let peer = known(&present).unwrap_or_else(|| Peer::new(caller, self.connections));
         present.insert(uid, Arc::downgrade(&peer));
         Some(peer)
     }
@@ -56,7 +59,7 @@ impl Peers {
 /// The users behind another node's connection, whose own connections that node bounds.
 #[cfg(feature = "cluster")]
 #[derive(Default)]
-pub struct Guests(Mutex<HashMap<(Owner, bool), Arc<Peer>>>);
+pub struct Guests(Mutex<HashMap<(crate::model::Owner, bool), Arc<Peer>>>);
 
 #[cfg(feature = "cluster")]
 impl Guests {
@@ -77,12 +80,4 @@ impl Peer {
         let [connections, bytes, threads] = [connection_limit, BYTES, THREADS].map(|most| Semaphore::new(most).into());
         Arc::new(Self { caller, connections, connection_limit, bytes, threads })
     }
-}
-
-pub fn own_name() -> Owner {
-    name_of(geteuid())
-}
-
-fn name_of(uid: Uid) -> Owner {
-    User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name).as_str().into()
 }

@@ -26,7 +26,7 @@ pub async fn task(mut call: Call) -> Answer {
     let submission = call.digest(move |bytes| {
         let mut spec: TaskSpec = call::parse(bytes)?;
         if spec.notify.is_some() {
-            notify_at_origin(&mut spec, origin.clone());
+            record_origin(&mut spec, origin.clone());
         }
         // Only the runner of the client's own machine can be handed its socket.
         if let Some(Origin { node, .. }) = origin.filter(|_| spec.attached == Some(true))
@@ -61,9 +61,14 @@ pub async fn task(mut call: Call) -> Answer {
     }
 }
 
-/// A notify command may need the desktop or the mail server of the machine where it was given.
-pub fn notify_at_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
-    spec.notify_node = spec.notify_node.take().or(origin.map(|origin| origin.node));
+/// A notify command may need the desktop or the mail server of the machine where it was given, and the
+/// numbers of CPUs mean something only there.
+pub fn record_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
+    let Some(Origin { node, .. }) = origin else { return };
+    if let Some(limits) = spec.limits.as_mut().filter(|limits| limits.affinity.is_some()) {
+        Arc::make_mut(limits).affinity_node.get_or_insert(node.clone());
+    }
+    spec.notify_node.get_or_insert(node);
 }
 
 pub enum Document {
@@ -76,7 +81,7 @@ pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal
     let origin = call.origin();
     read_job(call, move |mut spec| {
         if spec.tasks.iter().chain([&spec.defaults]).any(|task| task.notify.is_some()) {
-            notify_at_origin(&mut spec.defaults, origin);
+            record_origin(&mut spec.defaults, origin);
         }
         match spec.schedule {
             Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use nix::unistd::Pid;
 
 use super::procfs;
-use crate::model::{AttemptId, Incarnation};
+use crate::model::{AttemptId, Env, Incarnation};
 
 /// It is in their environment, and names their cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +15,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    pub const VARIABLE: &str = "DULY_TREE";
+    pub const VARIABLE: &str = Env::MARKER;
 
     pub fn parse(text: &str) -> Option<Self> {
         let (attempt, incarnation) = text.split_once('-')?;

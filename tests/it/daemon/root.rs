@@ -4,6 +4,7 @@ use std::{
     fs::{self, Permissions},
     io::{Read, Write},
     os::unix::fs::PermissionsExt,
+    process::Command,
     thread,
 };
 
@@ -112,4 +113,20 @@ fn one_users_connections_bodies_and_unread_streams_do_not_stop_another() {
         daemon.wait(&[job]);
         assert_eq!(daemon.log(Id(job.0 + 1)), "1048576\n");
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_keeps_their_name_while_the_user_database_is_away_or_hangs() {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+    let shell = |script: &str| assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());
+    shell("mount --make-rprivate /");
+    let daemon = shared();
+    let submit = || as_user(BIN, || daemon.add(json!({ "command": "true", "at": "1h", "key": "once" })));
+    let (first, stand_in) = (submit(), daemon.folder.join("passwd").display().to_string());
+    for make in ["touch", "mkfifo"] {
+        shell(&format!("{make} {stand_in}; mount --bind {stand_in} /etc/passwd"));
+        assert_eq!([submit(), submit()], [first; 2]);
+        shell(&format!("umount --lazy /etc/passwd; rm {stand_in}"));
+    }
 }
