@@ -119,3 +119,33 @@ fn an_old_run_goes_on_whether_its_task_is_running_or_queued() {
          $ await gone $(cat old.pid)",
     );
 }
+
+#[test]
+#[ignore = "needs DULY_RELEASED"]
+fn a_runner_that_the_user_starts_takes_over_with_the_same_options() {
+    check(
+        r#"$ old runner --state r --listen r.sock > log 2>&1 & echo $! > old.pid
+           $ old daemon --runner-socket r.sock > log 2>&1 &
+           $ await test -S .local/state/duly/duly.sock; old add -c 'touch started; gate go; echo kept'; gate started
+           1
+           $ duly runner --state r --listen r.sock > log 2>&1 & echo $! > new.pid
+           $ old stop 2> /dev/null; duly daemon --runner-socket r.sock > log 2>&1 &
+           $ await test -S .local/state/duly/duly.sock; duly run -c 'echo $PPID' | cmp - new.pid
+           $ touch go; await is 1 succeeded; duly logs 1
+           kept
+           $ kill $(cat old.pid); await gone $(cat old.pid); duly run -c 'echo $PPID' | cmp - new.pid
+           $ duly stop; kill $(cat new.pid); await gone $(cat new.pid)"#,
+    );
+}
+
+#[test]
+#[ignore = "needs DULY_RELEASED"]
+fn an_old_run_that_cannot_follow_a_retry_fails() {
+    check(
+        "$ (old run --retries 1 --backoff 1ms -c 'echo first; gate go; false'; echo $?) > out 2>&1 &
+         $ await grep first out; old stop 2> /dev/null; is 1 running; touch go; await grep -x '[0-9]*' out; cat out
+         first
+         duly: the runner went away under task 1…
+         125",
+    );
+}
