@@ -39,7 +39,9 @@ fn a_result_that_no_daemon_took_survives_the_runners_crash() {
     rig.pids(1);
     rig.disconnect();
     fs::write(rig.path("go"), "").unwrap();
-    until("the result is saved", || rig.path("state/v2/results").exists().then_some(()));
+    until("the result is saved", || {
+        paths::runner_folder(&rig.path("state"), VERSION).join("results").exists().then_some(())
+    });
     let hello = rig.restart(Signal::SIGKILL);
     assert_eq!((hello.finished[0].attempt, hello.finished[0].end.exit_code), (attempt, Some(7)));
 }

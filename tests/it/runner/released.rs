@@ -2,14 +2,19 @@
 
 use duly::{
     model::Outcome,
-    protocol::{runner::Request, stream::Tag},
+    protocol::{
+        runner::{Request, VERSION},
+        stream::Tag,
+    },
 };
 use nix::sys::signal::Signal;
 
 use super::rig::{Rig, numbers, until};
 
+const COPY: &str = concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/runner-1' state");
+
 fn start() -> Rig {
-    Rig::start_after(concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/runner-1' state"))
+    Rig::start_after(COPY)
 }
 
 #[test]
@@ -27,6 +32,14 @@ fn its_results_are_kept_until_they_are_forgotten() {
     rig.send(Request::Forget(first.finished.iter().map(|result| result.attempt).collect()));
     until("they are forgotten", || rig.connect().finished.is_empty().then_some(()));
     assert_eq!(rig.restart(Signal::SIGTERM).finished, []);
+}
+
+#[test]
+fn its_results_outlive_a_crash_while_they_cannot_be_saved_anew() {
+    let mut rig = Rig::start_after(&format!("{COPY}; mkdir -p state/v{VERSION}/results.new"));
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        assert_eq!(rig.restart(signal).finished.len(), 2);
+    }
 }
 
 #[test]
