@@ -136,6 +136,11 @@ impl Response {
         Ok(response)
     }
 
+    /// Whether the request made something new, and did not match a key.
+    pub fn is_created(&self) -> bool {
+        self.response.status() == hyper::StatusCode::CREATED
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
     }

@@ -105,7 +105,12 @@ fn print(client: &Client, id: Id, options: &Options, missing: &mut u64) -> Resul
     let mut out = output::unbuffered(io::stdout())?;
     // Places in the task's output count both streams and the gaps, so they hold as the log drops its middle.
     let (mut printed, mut last) = (0, None);
+    let submitted_at = || anyhow::Ok(client.fetch::<TaskView>(&Request::get(format!("/v1/tasks/{id}")))?.submitted_at);
+    let followed = options.follow.then(submitted_at).transpose()?;
     let mut copy = |mut response: Response| -> Result<()> {
+        if followed.is_some() && followed != Some(submitted_at()?) {
+            bail!("the daemon's store was replaced, and {id} is now another task");
+        }
         attempt.set(response.header(ATTEMPT_HEADER).and_then(|number| number.parse().ok()));
         let (mut place, mut frames, mut text) = (0, Vec::new(), Vec::new());
         while let Some(chunk) = response.chunk()? {

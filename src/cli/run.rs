@@ -84,7 +84,16 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
     let submission = Request::post("/v1/tasks").json(&TaskSpec { attached: Some(true), ..task }).within_limit()?;
     client.socket()?;
     // If the answer is lost, so is the task: with nobody attached, it never runs.
-    let TaskView { id, submitted_at, .. } = client.persist(|| Ok(submission.clone()), Response::whole)?.parse()?;
+    let mut tries = 0;
+    let request = || {
+        tries += 1;
+        Ok(submission.clone())
+    };
+    let (is_new, answer) = client.persist(request, |response| Ok((response.is_created(), response.whole()?)))?;
+    let TaskView { id, submitted_at, attempts, .. } = answer.parse()?;
+    // Only the client that is attached from the start gets all of a task's output.
+    let is_ours = is_new || (tries > 1 && attempts.iter().all(|attempt| attempt.outcome.is_none()));
+    ensure!(is_ours, "task {id} has this key already, so nothing was run; see `duly show {id}` and `duly logs {id}`");
 
     let (tell, news) = mpsc::channel();
     thread::spawn({

@@ -31,7 +31,12 @@ impl Clock {
         let (since_boot, wall) = (since_boot(), Wall::now());
         let first = (Time(wall.0), Downtime::default());
         let (steady, downtime) = stored.map_or(first, |stored| carry_on(stored, boot, since_boot, wall));
-        Self { last: ClockReading { now: Now { wall, steady }, boot, since_boot, downtime } }
+        let store_created = stored.map_or(wall, |stored| stored.store_created);
+        Self { last: ClockReading { now: Now { wall, steady }, boot, since_boot, downtime, store_created } }
+    }
+
+    pub fn store_created(&self) -> Wall {
+        self.last.store_created
     }
 
     pub fn read(&mut self) -> Now {
@@ -118,7 +123,8 @@ mod tests {
     fn steady_time_carries_on_whatever_the_wall_clock_says() {
         let now = Now { wall: Wall(0) + Span::DAY, steady: Time(5) };
         let (boot, next_boot) = (Digest([1; 16]), Digest([2; 16]));
-        let stored = ClockReading { now, boot, since_boot: Span::HOUR, downtime: Downtime::default() };
+        let stored =
+            ClockReading { now, boot, since_boot: Span::HOUR, downtime: Downtime::default(), store_created: now.wall };
         let passed = |boot, since_boot, wall| carry_on(stored, boot, since_boot, wall).0.0 - now.steady.0;
 
         let set_ahead_while_stopped = passed(boot, Span::HOUR + Span(7), now.wall + Span::DAY);

@@ -306,7 +306,7 @@ impl Core {
                 }
             }
             Action::SweepLogs(node, gone) => {
-                let sweep = Sweep { gone, store_created: Default::default(), keep: self.settings.keep };
+                let sweep = Sweep { gone, store_created: self.clock.store_created(), keep: self.settings.keep };
                 runners.signal(&node, Request::SweepLogs(sweep), outbox);
             }
             Action::Ended(id) => watchers.wake(id),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Result;
 use crate::model::{
-    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Limits, Node, Notice, Now, Outline, Raw, Span, Time,
+    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Limits, Node, Notice, Now, Outline, Raw, Span, Time, Wall,
 };
 
 /// A task's record. Recovery skips the second half.
@@ -111,4 +111,7 @@ pub struct ClockReading {
     pub since_boot: Span,
     #[serde(default)]
     pub downtime: Downtime,
+    /// When this store was first used; zero if that was in format 1.
+    #[serde(default)]
+    pub store_created: Wall,
 }

@@ -47,6 +47,28 @@ fn input_that_a_leftover_inherited_is_not_its_work() {
 }
 
 #[test]
+fn run_does_not_join_a_task_whose_output_it_has_missed() {
+    check(
+        "$ duly run --key once -- echo hello; duly run --key once -- echo hello; echo $?
+         hello
+         duly: task 1 has this key already, …
+         125",
+    );
+}
+
+#[test]
+fn clients_that_outlive_their_store_do_not_go_on_with_another_task() {
+    check(
+        r#"$ (duly run -c 'echo old; exec sleep 999' > run 2>&1 & echo $! > pids; wait $!; echo $? >> run) > /dev/null 2>&1 & await grep old run
+           $ (duly logs -f 1 > logs 2>&1 & echo $! >> pids; wait $!; echo $? >> logs) > /dev/null 2>&1 & await grep old logs; await sh -c 'test $(wc -l < pids) = 2'
+           $ kill -STOP $(cat pids); duly stop 2> /dev/null; find .local/state/duly -mindepth 1 -maxdepth 1 ! -name runner -exec rm -r {} +
+           $ duly run -- echo the new task; kill -CONT $(cat pids); await grep -x 125 run; await grep -x 1 logs; cat run logs | grep -c 'new task' || true
+           the new task
+           0"#,
+    );
+}
+
+#[test]
 fn logs_fails_if_any_output_is_missing() {
     let shell = Shell::new();
     shell.write(".config/duly/duly.toml", "log_limit = '1M'");

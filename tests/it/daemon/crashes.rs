@@ -1,6 +1,6 @@
 //! Nothing acknowledged is lost, and nothing starts twice, whenever the daemon or the runner dies.
 
-use std::{collections::BTreeSet, fs, thread};
+use std::{collections::BTreeSet, thread};
 
 use duly::{
     model::{Span, State, Wall},

@@ -6,7 +6,7 @@ use super::check;
 #[ignore = "needs the released program"]
 fn its_logs_are_shown_for_the_attempts_that_it_ran_and_for_no_others() {
     check(
-        r#"$ old add --wait -- echo secret; old export > export.jsonl; duly logs 1 2> /dev/null
+        r#"$ old add --wait -- echo secret; old export > export.jsonl; old stop 2> /dev/null; duly logs 1
            1
            secret
            $ duly stop 2> /dev/null; cd .local/state/duly; find . -mindepth 1 -maxdepth 1 ! -name runner -exec rm -r {} +
