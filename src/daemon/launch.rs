@@ -1,11 +1,19 @@
 //! From a stored task to what its runner is told.
 
+use std::collections::BTreeMap;
+
 use crate::{
-    model::{Attempt, Raw, Settings, Task},
+    model::{Attempt, Env, GPU, Limits, Raw, Resource, Settings, Task},
     protocol::runner::Launch,
 };
 
-pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Attempt, settings: &Settings) -> Launch {
+/// `resources` are those of the attempt's node.
+pub fn launch(
+    Task { outline, body }: Task,
+    Attempt { id, placement, .. }: &Attempt,
+    resources: &BTreeMap<String, Resource>,
+    settings: &Settings,
+) -> Launch {
     let mut env = Vec::new();
     let mut set = |name: &str, value: String| env.push((name.into(), Raw(value.into())));
     set("DULY_TASK_ID", id.task.to_string());
@@ -16,17 +24,23 @@ pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Atte
     }
     for (resource, items) in &placement.items {
         set(&format!("DULY_{}", resource.to_ascii_uppercase().replace('-', "_")), items.join(","));
-        if resource == "gpu" {
-            set("CUDA_VISIBLE_DEVICES", items.join(","));
-        }
     }
+    let gpus = placement.items.iter().find(|(resource, _)| resource == GPU).map(|(_, items)| items.join(","));
+    if let Some(gpus) = gpus.or_else(|| resources.contains_key(GPU).then(String::new)) {
+        set("DULY_GPU", gpus.clone());
+        set("CUDA_VISIBLE_DEVICES", gpus);
+        // Otherwise CUDA puts the fastest GPU first, and its numbers differ from those of nvidia-smi.
+        set("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
+    }
+    let mut limits = body.limits.map(|limits| Limits::clone(&limits)).unwrap_or_default();
+    limits.affinity.take_if(|_| limits.affinity_node.as_ref().is_some_and(|node| *node != placement.node));
     Launch {
         attempt: *id,
         owner: outline.owner,
         argv: body.command.argv().into_owned(),
         cwd: body.cwd,
         umask: body.umask,
-        base_env: body.base_env,
+        base_env: body.base_env.map(Env::without_task_variables),
         env,
         stdin: body.stdin,
         own_env: body.env,
@@ -38,6 +52,7 @@ pub fn launch(Task { outline, body }: Task, Attempt { id, placement, .. }: &Atte
         leftovers: body.leftovers,
         log_limit: settings.log_limit,
         attached: body.attached,
+        limits,
         submitted: outline.submitted.wall,
     }
 }

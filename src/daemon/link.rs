@@ -50,7 +50,6 @@ impl Address {
 
     /// A runner that started beside an older one has its version in the socket's name.
     pub fn socket(path: PathBuf) -> Self {
-        let connect = async |path: PathBuf| UnixStream::connect(&paths::ShortPath::new(&path)?).await;
         Self::new(path.display().to_string(), move || {
             let (versioned, plain) = (connect(paths::versioned(&path, runner::VERSION)), connect(path.clone()));
             versioned.or_else(|_| plain)
@@ -75,6 +74,17 @@ pub async fn attach(mut runner: UnixStream, purpose: &Purpose, client: BorrowedF
     let send = || sendmsg::<()>(runner.as_raw_fd(), &[IoSlice::new(&message)], &rights, MsgFlags::empty(), None);
     runner.async_io(Interest::WRITABLE, || Ok(send()?)).await?;
     runner.read(&mut [0]).await.map(drop)
+}
+
+async fn connect(socket: PathBuf) -> io::Result<UnixStream> {
+    let error = match UnixStream::connect(&paths::ShortPath::new(&socket)?).await {
+        Ok(stream) => return Ok(stream),
+        Err(error) => error,
+    };
+    let is_trusted = |spare: &UnixStream| {
+        spare.peer_cred().is_ok_and(|peer| [0, nix::unistd::geteuid().as_raw()].contains(&peer.uid()))
+    };
+    UnixStream::connect(paths::spare_socket(&socket)).await.ok().filter(is_trusted).ok_or(error)
 }
 
 fn encoded(purpose: &Purpose) -> Vec<u8> {

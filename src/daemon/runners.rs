@@ -11,7 +11,7 @@ use super::{
     shared_blobs::SharedBlobs,
 };
 use crate::{
-    model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Settings, Time, Usage},
+    model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Raw, Settings, Time, Usage},
     protocol::runner::{Hello, Request},
     store::{self, Blobs, Store},
 };
@@ -54,6 +54,8 @@ pub struct Session {
     stale_logs: VecDeque<(u64, AttemptId)>,
     shared: SharedBlobs,
     watching_load: bool,
+    /// The daemon's socket, as the runner was last told it.
+    socket: Option<Raw>,
 }
 
 enum Command {
@@ -113,7 +115,8 @@ impl Runners {
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
         runner.unconfirmed.clear();
-        runner.session = Some(Session { link, hello, commands, results, stale_logs, shared, watching_load: false });
+        runner.session =
+            Some(Session { link, hello, commands, results, stale_logs, shared, watching_load: false, socket: None });
     }
 
     pub fn disconnect(&mut self, node: &Node, now: Time) {
@@ -164,17 +167,26 @@ impl Runners {
     /// Sends whatever rests on no batch after `durable`.
     pub fn release(&mut self, durable: u64, wants_load: bool, store: &Store, settings: &Settings) -> store::Result<()> {
         let mut has_spare_blobs = false;
-        for Runner { session, .. } in self.nodes.values_mut() {
-            let Some(Session { link, commands, results, stale_logs, shared, watching_load, .. }) = session else {
+        for Runner { session, offer, .. } in self.nodes.values_mut() {
+            let Some(Session { link, commands, results, stale_logs, shared, watching_load, socket, .. }) = session
+            else {
                 continue;
             };
+            let (own_socket, resources) = match offer {
+                Some(offer) => (&offer.socket, &offer.resources),
+                None => (&settings.socket, &settings.resources),
+            };
+            if socket != own_socket {
+                socket.clone_from(own_socket);
+                link.send(Request::DaemonSocket(socket.clone()));
+            }
             let mut started = Vec::new();
             for command in ready(commands, durable) {
                 let request = match command {
                     Command::Start(attempt) => {
                         started.push(attempt.id.task);
                         let task = store.task(attempt.id.task, Some(&mut self.blobs))?;
-                        let mut launch = task.map(|task| Box::new(launch(task, &attempt, settings)));
+                        let mut launch = task.map(|task| Box::new(launch(task, &attempt, resources, settings)));
                         launch.iter_mut().for_each(|launch| shared.share(launch));
                         launch.map(Request::Start)
                     }

@@ -82,6 +82,12 @@ pub fn versioned(socket: &Path, version: u32) -> PathBuf {
     socket.with_file_name(name)
 }
 
+/// Where a runner listens while the disk is too full for a file at `socket`. Anyone can make a file there, so whoever
+/// connects must check who answers.
+pub fn spare_socket(socket: &Path) -> PathBuf {
+    format!("/dev/shm/duly-{:x}.sock", crate::model::Digest::of(&socket.as_os_str()).short()).into()
+}
+
 /// The folder for all that runners of different versions do not share, which is everything but the logs.
 pub fn runner_folder(runner_state: &Path, version: u32) -> PathBuf {
     if version == 1 { runner_state.into() } else { runner_state.join(format!("v{version}")) }

@@ -9,7 +9,8 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::model::{
-    AttemptId, Blob, Cpus, Digest, End, Env, Id, Incarnation, Leftovers, Load, Owner, Raw, Size, Span, Usage, Wall,
+    AttemptId, Blob, Cpus, Digest, End, Env, Id, Incarnation, Leftovers, Limits, Load, Owner, Raw, Size, Span, Usage,
+    Wall,
 };
 
 pub const VERSION: u32 = 2;
@@ -58,6 +59,8 @@ pub enum Request {
     Ping(Vec<Id>),
     /// No attempt uses these blobs of `Launch::shared` any more.
     Unshare(Vec<Digest>),
+    /// The socket of the daemon on the runner's node, which later commands find in `DULY_SOCKET`.
+    DaemonSocket(Option<Raw>),
 }
 
 /// Which logs to remove, for a runner that may have missed a `RemoveLogs`.
@@ -102,6 +105,8 @@ pub struct Launch {
     /// launch on this connection had it, and no `Unshare` has named it since.
     #[serde(default)]
     pub shared: [Option<Digest>; 3],
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 impl Launch {

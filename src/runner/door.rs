@@ -22,6 +22,7 @@ use super::{
     process::Descriptors,
 };
 use crate::protocol::{
+    paths,
     runner::Purpose,
     socket_file::{RESTORE_DELAY, SocketFile},
 };
@@ -49,7 +50,11 @@ impl Door {
         daemon: Uid,
         descriptors: Descriptors,
     ) -> io::Result<Self> {
-        let (file, listener) = SocketFile::listen(socket, 0o600, Some(daemon.as_raw()), inherited)?;
+        let listen = |socket: &Path, inherited| SocketFile::listen(socket, 0o600, Some(daemon.as_raw()), inherited);
+        let (file, listener) = listen(socket, inherited).or_else(|error| match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => listen(&paths::spare_socket(socket), None),
+            _ => Err(error),
+        })?;
         Ok(Self {
             poller: poller.clone(),
             listener: readable(poller, listener, Source::Listener),

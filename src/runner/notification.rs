@@ -1,7 +1,7 @@
 //! Notify commands run as attempts that no task has: number 0, which no real attempt uses.
 
 use crate::{
-    model::{AttemptId, Cpus, End, Id, Leftovers, Outcome, Size, Span, Wall, printable},
+    model::{AttemptId, Cpus, End, Id, Leftovers, Limits, Outcome, Size, Span, Wall, printable},
     protocol::runner::{Launch, Notification},
 };
 
@@ -29,6 +29,7 @@ pub fn launch(notification: Notification, serial: u64) -> Launch {
         leftovers: Leftovers::Keep,
         log_limit: Size::ZERO,
         attached: false,
+        limits: Limits::default(),
         submitted: Wall::default(),
     }
 }

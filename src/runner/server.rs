@@ -26,10 +26,10 @@ use super::{
     supervisor::{Destination, Ended, Supervisor},
 };
 use crate::{
-    model::{AttemptId, Id, Incarnation},
+    model::{AttemptId, Id, Incarnation, Raw},
     protocol::{
         paths,
-        runner::{Finished, Hello, Purpose, Report, Request, VERSION, encode},
+        runner::{Finished, Hello, Launch, Purpose, Report, Request, VERSION, encode},
         stream::{MAX_PAYLOAD, Tag},
     },
 };
@@ -47,8 +47,20 @@ enum Done {
 struct Control {
     link: Link,
     watches_load: bool,
+    daemon_socket: Option<Raw>,
     /// Its numbers for the notify commands that are running.
     notifications: FxHashMap<AttemptId, u64>,
+}
+
+impl Control {
+    /// A task that sets the variable itself keeps its own.
+    fn with_socket(&self, mut launch: Box<Launch>) -> Box<Launch> {
+        const NAME: &str = "DULY_SOCKET";
+        if !launch.own_env.iter().flat_map(|env| env.variables()).any(|(name, _)| name == NAME) {
+            launch.env.splice(..0, self.daemon_socket.clone().map(|socket| (NAME.into(), socket)));
+        }
+        launch
+    }
 }
 
 pub struct Server {
@@ -222,7 +234,12 @@ impl Server {
             Purpose::Control { epoch, .. } => {
                 link.socket.rename(Source::Control, 0);
                 self.supervisor.inputs().clear();
-                self.control = Some(Control { link, watches_load: false, notifications: FxHashMap::default() });
+                self.control = Some(Control {
+                    link,
+                    watches_load: false,
+                    daemon_socket: None,
+                    notifications: FxHashMap::default(),
+                });
                 (self.epoch, self.expects_daemon_until) = (epoch, None);
                 self.report(&Report::Hello(Box::new(self.hello())));
                 self.take_requests(now);
@@ -286,7 +303,7 @@ impl Server {
             Request::Start(mut launch) => {
                 self.supervisor.inputs().complete(&mut launch);
                 if !self.results.finished.contains_key(&launch.attempt) && self.unfinished.insert(launch.attempt) {
-                    self.supervisor.submit(launch, now);
+                    self.supervisor.submit(control.with_socket(launch), now);
                 }
             }
             Request::Cancel(attempt) => self.supervisor.cancel(attempt, now),
@@ -298,6 +315,7 @@ impl Server {
             }),
             Request::Unshare(digests) => digests.iter().for_each(|digest| self.supervisor.inputs().forget(digest)),
             Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
+            Request::DaemonSocket(socket) => control.daemon_socket = socket,
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => {
                 self.tidy(|logs| attempts.into_iter().for_each(|attempt| logs.remove(attempt)))
@@ -307,7 +325,7 @@ impl Server {
                 self.notifications += 1;
                 let (number, launch) = (notice.number, notification::launch(*notice, self.notifications));
                 control.notifications.insert(launch.attempt, number);
-                self.supervisor.submit(Box::new(launch), now);
+                self.supervisor.submit(control.with_socket(launch.into()), now);
             }
         }
     }

@@ -88,7 +88,7 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, mut
     }
     let states_after = set.after.is_some();
     if set.notify.is_some() {
-        super::submit::record_origin(&mut set, call.origin());
+        super::submit::notify_at_origin(&mut set, call.origin());
     }
     let (set, named) = (Arc::new(set), Arc::new(RoaringTreemap::from_iter(selection.ids.iter().map(|id| id.0))));
     let (mut left, mut edited) = (found(call, selection, search).await?, 0);

@@ -25,8 +25,9 @@ pub async fn task(mut call: Call) -> Answer {
     let (owner, origin) = (caller.owner.clone(), call.origin());
     let submission = call.digest(move |bytes| {
         let mut spec: TaskSpec = call::parse(bytes)?;
+        pin_at_origin(&mut spec, origin.as_ref());
         if spec.notify.is_some() {
-            record_origin(&mut spec, origin.clone());
+            notify_at_origin(&mut spec, origin.clone());
         }
         // Only the runner of the client's own machine can be handed its socket.
         if let Some(Origin { node, .. }) = origin.filter(|_| spec.attached == Some(true))
@@ -61,14 +62,16 @@ pub async fn task(mut call: Call) -> Answer {
     }
 }
 
-/// A notify command may need the desktop or the mail server of the machine where it was given, and the
-/// numbers of CPUs mean something only there.
-pub fn record_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
-    let Some(Origin { node, .. }) = origin else { return };
-    if let Some(limits) = spec.limits.as_mut().filter(|limits| limits.affinity.is_some()) {
-        Arc::make_mut(limits).affinity_node.get_or_insert(node.clone());
+/// A notify command may need the desktop or the mail server of the machine where it was given.
+pub fn notify_at_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
+    spec.notify_node = spec.notify_node.take().or(origin.map(|origin| origin.node));
+}
+
+/// The numbers of CPUs mean something only on the machine where they were given.
+fn pin_at_origin(spec: &mut TaskSpec, origin: Option<&Origin>) {
+    if let Some((limits, origin)) = spec.limits.as_mut().filter(|limits| limits.affinity.is_some()).zip(origin) {
+        Arc::make_mut(limits).affinity_node.get_or_insert(origin.node.clone());
     }
-    spec.notify_node.get_or_insert(node);
 }
 
 pub enum Document {
@@ -80,8 +83,11 @@ pub enum Document {
 pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal> {
     let origin = call.origin();
     read_job(call, move |mut spec| {
+        std::iter::once(&mut spec.defaults)
+            .chain(&mut spec.tasks)
+            .for_each(|task| pin_at_origin(task, origin.as_ref()));
         if spec.tasks.iter().chain([&spec.defaults]).any(|task| task.notify.is_some()) {
-            record_origin(&mut spec.defaults, origin);
+            notify_at_origin(&mut spec.defaults, origin);
         }
         match spec.schedule {
             Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),

@@ -68,10 +68,11 @@ impl Subtree {
     }
 }
 
-/// A task that reserves no CPU competes as any one process does.
+/// A task that reserves no CPU competes as any one process does. Niceness counts only within a cgroup, so the weight
+/// takes the kernel's factor of 1.25 for each step.
 fn weight(launch: &Launch) -> f64 {
     let cpus = if launch.cpus == Cpus::ZERO { Cpus::ONE } else { launch.cpus };
-    (cpus.count() * WEIGHT).round().clamp(1.0, 10_000.0)
+    (cpus.count() * WEIGHT / 1.25_f64.powi(launch.limits.nice.unwrap_or(0).into())).round().clamp(1.0, 10_000.0)
 }
 
 fn write(cgroup: &Path, file: &str, value: impl ToString) -> io::Result<()> {

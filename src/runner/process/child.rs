@@ -13,7 +13,7 @@ use std::{
 
 use nix::errno::Errno;
 
-use super::{Command, ledger::PendingEntry, ledger_file::BLOCK};
+use super::{Command, ledger::PendingEntry, ledger_file::BLOCK, limits::GrantedLimits};
 
 pub(super) const SIGSET_BYTES: usize = 8;
 
@@ -157,11 +157,27 @@ impl Child {
                 call!(SYS_setresgid, *gid, *gid, *gid).map_err(user)?;
                 call!(SYS_setresuid, *uid, *uid, *uid).map_err(user)?;
             }
+            self.apply_limits();
             _ = call!(SYS_umask, self.command.umask);
             call!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const no_signals, 0, SIGSET_BYTES).map_err(setup)?;
             call!(SYS_chdir, self.command.folder.first()).map_err(during(Step::Folder))?;
             self.correct_pwd(&mut pwd);
             Err(Failure { step: Step::Program, errno: self.execute() })
+        }
+    }
+
+    /// The child is its owner by now, so it gets nothing that they could not. What a sandbox refuses is left as it is.
+    unsafe fn apply_limits(&self) {
+        const IOPRIO_WHO_PROCESS: c_int = 1;
+        let GrantedLimits { nice, io_priority, affinity, rlimits } = &self.command.limits;
+        // SAFETY: every pointer is to live memory, laid out as the call expects.
+        unsafe {
+            _ = nice.map(|nice| call!(SYS_setpriority, libc::PRIO_PROCESS, 0, nice));
+            _ = io_priority.map(|priority| call!(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, priority));
+            _ = affinity.as_ref().map(|cpus| call!(SYS_sched_setaffinity, 0, size_of_val(cpus), &raw const *cpus));
+            for (resource, limits) in rlimits {
+                _ = call!(SYS_prlimit64, 0, *resource, limits.as_ptr());
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use nix::errno::Errno;
 
-use super::{Account, Failure, Marker, Step};
+use super::{Account, Failure, Marker, Step, limits::GrantedLimits};
 use crate::{
     model::{Raw, printable},
     protocol::runner::Launch,
@@ -55,6 +55,7 @@ pub struct Command {
     pub(super) inherited_pwd: Option<usize>,
     pub(super) folder: Strings,
     pub(super) umask: u32,
+    pub(super) limits: GrantedLimits,
 }
 
 impl Command {
@@ -95,7 +96,15 @@ impl Command {
                 _ => programs.push(&[folder, b"/", name]),
             })?,
         }
-        Ok(Self { programs, argv, env, inherited_pwd, folder: cwd, umask: launch.umask.unwrap_or(LOGIN_UMASK) })
+        Ok(Self {
+            programs,
+            argv,
+            env,
+            inherited_pwd,
+            folder: cwd,
+            umask: launch.umask.unwrap_or(LOGIN_UMASK),
+            limits: GrantedLimits::new(&launch.limits),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod child;
 mod command;
 mod ledger;
 mod ledger_file;
+mod limits;
 mod marker;
 pub mod procfs;
 pub mod remains;

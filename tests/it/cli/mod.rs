@@ -4,6 +4,7 @@ mod adding;
 mod changing;
 mod crontabs;
 mod graphs;
+mod inheriting;
 mod listing;
 mod looking;
 mod manual;

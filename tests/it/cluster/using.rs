@@ -115,3 +115,18 @@ fn a_node_with_another_authoritys_certificate_is_not_let_in() {
     let status = cluster.api(leader).status();
     assert!(status.nodes.iter().all(|node| node.connected == (node.name.as_str() != NAMES[other])));
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_task_gets_its_own_nodes_socket_and_is_pinned_only_where_it_was_submitted() {
+    let cluster = Cluster::start("");
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let all = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim();
+    let first = all.split([',', '-']).next().unwrap();
+    let (api, command) = (cluster.api(1), "echo $DULY_SOCKET $(grep Cpus_allowed_list /proc/self/status | cut -f2)");
+    for (node, cpus) in [all, first, all].into_iter().enumerate() {
+        let id = api.add(json!({ "command": command, "node": NAMES[node], "limits": { "affinity": first } }));
+        api.wait(&[id]);
+        assert_eq!(api.log(id), format!("{} {cpus}\n", cluster.api(node).socket.display()));
+    }
+}

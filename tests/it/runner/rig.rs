@@ -128,6 +128,7 @@ impl Rig {
             leftovers: Leftovers::End,
             log_limit: Size::MIB,
             attached: false,
+            limits: Default::default(),
             submitted: Wall::default(),
         }
     }
