@@ -4,6 +4,7 @@ mod client;
 mod layout;
 mod reader;
 mod setup;
+mod space;
 mod writer;
 
 use std::{
@@ -14,19 +15,20 @@ use std::{
     sync::Arc,
 };
 
+use self::space::Rations;
 pub use self::{
     client::{Client, Input},
     reader::{Reader, Readers},
     writer::Writer,
 };
 use crate::{
-    model::{AttemptId, Wall},
+    model::{AttemptId, Owner, Wall},
     protocol::runner::Sweep,
 };
 
 /// The folder of logs: a file for each attempt that printed anything, named as its `AttemptId` is displayed.
 #[derive(Clone)]
-pub struct Logs(Arc<(PathBuf, File)>);
+pub struct Logs(Arc<(PathBuf, File, Rations)>);
 
 impl Logs {
     pub fn open(state: &Path) -> io::Result<Self> {
@@ -36,7 +38,7 @@ impl Logs {
             _ = File::open(folder).and_then(|folder| folder.sync_all());
         }
         let folder = File::open(&path)?;
-        Ok(Self(Arc::new((path, folder))))
+        Ok(Self(Arc::new((path, folder, Rations::default()))))
     }
 
     fn path(&self, attempt: AttemptId) -> PathBuf {
@@ -45,6 +47,10 @@ impl Logs {
 
     fn folder(&self) -> &File {
         &self.0.1
+    }
+
+    fn grant(&self, owner: &Owner, bytes: u64) -> io::Result<u64> {
+        self.0.2.grant(self.folder(), owner, bytes)
     }
 
     pub fn remove(&self, attempt: AttemptId) {

@@ -7,24 +7,21 @@ use std::{
     thread,
 };
 
-use nix::sys::{statvfs::fstatvfs, uio::pwritev};
+use nix::sys::uio::pwritev;
 
 use super::{
     Logs,
     layout::{Extent, MARK},
 };
 use crate::{
-    model::{AttemptId, Size},
+    model::{AttemptId, Owner, Size},
     protocol::stream::{HEADER, Tag, header},
 };
-
-/// Output stops while the store still has room: at this share of the disk, or this much, whichever is less.
-const RESERVE: (u64, u64) = (20, 512 << 20);
-const CHECK_DISK_EVERY: u64 = 1 << 20;
 
 pub struct Writer {
     logs: Logs,
     attempt: AttemptId,
+    owner: Owner,
     /// Holds the place of `file`, so that output is never lost for want of a descriptor.
     placeholder: Option<OwnedFd>,
     file: Option<File>,
@@ -38,10 +35,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(logs: &Logs, attempt: AttemptId, limit: Size, placeholder: OwnedFd) -> Self {
+    pub fn new(logs: &Logs, attempt: AttemptId, owner: Owner, limit: Size, placeholder: OwnedFd) -> Self {
         Self {
             logs: logs.clone(),
             attempt,
+            owner,
             placeholder: Some(placeholder),
             file: None,
             extent: Extent { limit: limit.0, ..Extent::default() },
@@ -63,12 +61,7 @@ impl Writer {
 
     fn store(&mut self, tag: Tag, mut bytes: &[u8]) -> io::Result<()> {
         if self.extent.output >= self.check_disk_at {
-            let disk = fstatvfs(self.logs.folder())?;
-            let [all, free] = [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
-            if free < (all / RESERVE.0).min(RESERVE.1) {
-                return Err(io::Error::other("the disk was nearly full"));
-            }
-            self.check_disk_at = self.extent.output + CHECK_DISK_EVERY;
+            self.check_disk_at = self.extent.output + self.logs.grant(&self.owner, bytes.len() as u64)?;
         }
         self.placeholder = None;
         let file = match &mut self.file {

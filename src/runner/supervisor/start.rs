@@ -69,7 +69,13 @@ impl Launcher {
         let destination = if is_notification(launch.attempt) {
             Destination::Tail(Vec::new())
         } else {
-            Destination::Log(Writer::new(&self.logs, launch.attempt, launch.log_limit, placeholder))
+            Destination::Log(Writer::new(
+                &self.logs,
+                launch.attempt,
+                launch.owner.clone(),
+                launch.log_limit,
+                placeholder,
+            ))
         };
         let capture = Capture::new(&self.poller, slot, destination)?;
         let [stdout, stderr] = capture.writers.each_ref().map(AsFd::as_fd);

@@ -2,4 +2,5 @@
 
 mod clock;
 mod own_runner;
+mod sharing;
 mod silence;
