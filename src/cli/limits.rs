@@ -44,9 +44,12 @@ fn affinity() -> Option<CpuList> {
     CpuList::new((0..CpuSet::count()).filter(|cpu| own.is_set(*cpu) == Ok(true))).ok()
 }
 
+pub fn threads_max() -> Option<u64> {
+    fs::read_to_string("/proc/sys/kernel/threads-max").ok()?.trim().parse().ok()
+}
+
 fn ulimit() -> BTreeMap<Rlimit, SoftLimit> {
-    let threads_max = fs::read_to_string("/proc/sys/kernel/threads-max").ok();
-    let threads_max = threads_max.and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    let threads_max = threads_max().unwrap_or(0);
     let changed = |&limit: &Rlimit| {
         let (soft, _) = getrlimit(limit.resource()).ok()?;
         (soft != limit.kernel_default(threads_max)).then_some((limit, soft.into()))

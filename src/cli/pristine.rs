@@ -5,31 +5,14 @@ use std::{os::unix::process::CommandExt, process::Command};
 use libc::syscall;
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
-    sys::resource::{RLIM_INFINITY, Resource, Resource::*, getrlimit, setrlimit},
+    sys::resource::{getrlimit, setrlimit},
     unistd::{Pid, setsid},
 };
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin";
+use super::limits;
+use crate::model::Rlimit;
 
-/// Each limit, with its option of `ulimit` and the soft value that a login has.
-pub const LIMITS: [(Resource, char, u64); 16] = [
-    (RLIMIT_AS, 'v', RLIM_INFINITY),
-    (RLIMIT_CORE, 'c', 0),
-    (RLIMIT_CPU, 't', RLIM_INFINITY),
-    (RLIMIT_DATA, 'd', RLIM_INFINITY),
-    (RLIMIT_FSIZE, 'f', RLIM_INFINITY),
-    (RLIMIT_LOCKS, 'x', RLIM_INFINITY),
-    (RLIMIT_MEMLOCK, 'l', 8 << 20),
-    (RLIMIT_MSGQUEUE, 'q', 819_200),
-    (RLIMIT_NICE, 'e', RLIM_INFINITY),
-    (RLIMIT_NOFILE, 'n', 1024),
-    (RLIMIT_NPROC, 'u', RLIM_INFINITY),
-    (RLIMIT_RSS, 'm', RLIM_INFINITY),
-    (RLIMIT_RTPRIO, 'r', RLIM_INFINITY),
-    (RLIMIT_RTTIME, 'R', RLIM_INFINITY),
-    (RLIMIT_SIGPENDING, 'i', RLIM_INFINITY),
-    (RLIMIT_STACK, 's', 8 << 20),
-];
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin";
 
 /// Signals and the umask are left alone: the daemon and the runner set their own, whoever starts them.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -37,10 +20,11 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command.current_dir("/").env_clear().env("PATH", PATH);
     // The first process has the CPUs that the machine or the container gives to everyone.
     let usual_cpus = sched_getaffinity(Pid::from_raw(1)).ok();
+    let threads_max = limits::threads_max().unwrap_or(u64::MAX);
     // SAFETY: these are plain system calls, which are safe between fork and exec.
     unsafe {
         command.pre_exec(move || {
-            reset(usual_cpus.as_ref());
+            reset(usual_cpus.as_ref(), threads_max);
             Ok(setsid().map(drop)?)
         })
     };
@@ -48,13 +32,14 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 /// Whatever is refused stays as it is, for `restrictions` to find.
-fn reset(usual_cpus: Option<&CpuSet>) {
+fn reset(usual_cpus: Option<&CpuSet>, threads_max: u64) {
     const NONE: usize = 0;
     const IOPRIO_WHO_PROCESS: usize = 1;
-    // First, since the limit on niceness may allow what follows.
-    for (resource, _, usual) in LIMITS {
-        _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, usual.min(hard), hard));
-    }
+    let set = |limit: Rlimit, soft: u64| {
+        _ = getrlimit(limit.resource()).and_then(|(_, hard)| setrlimit(limit.resource(), soft.min(hard), hard));
+    };
+    // For a moment, since it may allow the process to be less nice.
+    set(Rlimit::Nice, u64::MAX);
     _ = usual_cpus.map(|cpus| sched_setaffinity(Pid::from_raw(0), cpus));
     // SAFETY: the pointers are to constants, laid out as the calls expect.
     unsafe {
@@ -76,4 +61,5 @@ fn reset(usual_cpus: Option<&CpuSet>) {
             (3..1024).for_each(|descriptor| _ = libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC));
         }
     }
+    Rlimit::ALL.iter().for_each(|limit| set(*limit, limit.kernel_default(threads_max)));
 }

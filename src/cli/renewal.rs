@@ -45,9 +45,10 @@ struct Comparison {
     is_freer: bool,
 }
 
-/// For a command that submits work, or asks how the daemon is.
+/// For a command that submits work, or asks how the daemon is. A task replaces none, since what it starts ends with it.
 pub fn renewed(client: Client) -> Result<Client> {
     if let Address::Own(state) = &client.address
+        && env::var_os("DULY_TASK_ID").is_none()
         && compare(state).iter().flatten().any(Comparison::is_held_back)
     {
         renew(state)?;

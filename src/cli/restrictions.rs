@@ -1,10 +1,15 @@
 //! What a process has inherited and cannot undo, and so passes on to every task below it.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, ptr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::MetadataExt,
+    ptr,
+};
 
 use nix::unistd::{User, geteuid};
 
-use super::pristine::LIMITS;
+use crate::model::Rlimit;
 
 /// The inode of the machine's own user namespace, which is fixed.
 const FIRST_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
@@ -13,8 +18,8 @@ const PLENTY_OF_FILES: u64 = 1 << 17;
 
 pub struct Restrictions {
     nice: i32,
-    /// The soft and the hard value of each of `LIMITS`, if this process may read them.
-    limits: [Option<libc::rlimit>; LIMITS.len()],
+    /// Empty if this process may not read them.
+    limits: BTreeMap<Rlimit, libc::rlimit>,
     group: u32,
     groups: BTreeSet<u32>,
     /// Each of the ways to be shut in that applies, in words.
@@ -48,15 +53,16 @@ impl Restrictions {
             (differs("mnt"), "a mount namespace"),
             (differs("net"), "a network namespace"),
         ];
-        let limits = LIMITS.map(|(resource, ..)| {
-            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let limits = Rlimit::ALL.iter().filter_map(|&limit| {
+            let mut values = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
             // SAFETY: the pointer outlives the call.
-            (unsafe { libc::prlimit(pid as _, resource as _, ptr::null(), &mut limit) } == 0).then_some(limit)
+            let result = unsafe { libc::prlimit(pid as _, limit.resource() as _, ptr::null(), &mut values) };
+            (result == 0).then_some((limit, values))
         });
         let group = numbers("Gid:").next()?;
         Some(Self {
             nice: nice.max(0),
-            limits,
+            limits: limits.collect(),
             group,
             groups: numbers("Groups:").chain([group]).collect(),
             sandbox: sandbox.into_iter().filter_map(|(applies, what)| applies.then_some(what)).collect(),
@@ -73,13 +79,12 @@ impl Restrictions {
         ];
         let sandbox = self.sandbox.iter().filter(|what| !other.sandbox.contains(what)).map(ToString::to_string);
         let felt = felt.into_iter().flatten().chain(sandbox).map(|what| Excess { what, is_felt: true });
-        let limits =
-            self.limits.iter().zip(&other.limits).zip(LIMITS).filter_map(|((ours, theirs), (_, option, _))| {
-                let (hard, theirs) = (ours.as_ref()?.rlim_max, theirs.as_ref()?);
-                let is_lower = hard < theirs.rlim_max && (option != 'n' || hard < PLENTY_OF_FILES);
-                is_lower
-                    .then(|| Excess { what: format!("a lower `ulimit -{option}`"), is_felt: hard < theirs.rlim_cur })
-            });
+        let limits = self.limits.iter().filter_map(|(limit, libc::rlimit { rlim_max: hard, .. })| {
+            let theirs = other.limits.get(limit)?;
+            let is_lower = *hard < theirs.rlim_max && (*limit != Rlimit::Nofile || *hard < PLENTY_OF_FILES);
+            let what = || format!("a hard `{}` limit of {hard}", format!("{limit:?}").to_lowercase());
+            is_lower.then(|| Excess { what: what(), is_felt: *hard < theirs.rlim_cur })
+        });
         felt.chain(limits).collect()
     }
 }

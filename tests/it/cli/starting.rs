@@ -134,7 +134,7 @@ fn a_daemon_with_restrictions_that_cannot_be_undone_is_replaced_once_it_is_idle(
         r#"$ (ulimit -n 256; ulimit -t 1000; nice -n 19 duly add -c 'gate go') && await is 1 running
            1
            $ duly add -- true
-           duly: the daemon was started with …`ulimit -t`…; the first submission that finds no task running replaces it
+           duly: the daemon was started with …a hard `cpu` limit of 1000…; the first submission that finds no task running replaces it
            2
            $ touch go; duly wait --all 2> /dev/null; probe='nice; ulimit -Hn; ulimit -Ht'; duly run -c "$probe" > seen; sh -c "$probe" | diff - seen
            $ before=$(pid); (ulimit -n 256; duly add -- true); test $(pid) = $before
