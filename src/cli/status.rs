@@ -46,7 +46,8 @@ pub fn warnings(status: &Status) -> Vec<String> {
     let backlog = describe::seconds(status.backlog_seconds);
     let warnings = [
         (!troubles.is_empty(), format!("Needs attention: {troubles}.")),
-        (status.disk_low, "The disk is short of space, quota or inodes, so submissions may be refused and output lost; `duly rm` frees some.".into()),
+        (status.disk_low && status.leader.is_some(), "etcd is near its quota, or the leader's disk is nearly full, so submissions may be refused; `duly rm` frees some room.".into()),
+        (status.disk_low && status.leader.is_none(), "The disk is short of space, quota or inodes, so submissions may be refused and output lost; `duly rm` frees some.".into()),
         (status.drained, "Drained: nothing new starts until `duly resume`.".into()),
         (status.overloaded, format!("There is lastingly more work than machine: the backlog is {backlog}.")),
     ];

@@ -11,7 +11,7 @@ use crate::{
     store::{self, Space, Store},
 };
 
-/// What running a task adds to etcd. A full disk stops tasks from starting, but etcd must have room for all.
+/// What running a task adds to etcd. It is set aside, so that only retries can fill etcd until tasks stop starting.
 const TO_RUN: u64 = 512;
 /// A schedule of up to this size still fires on a full disk. It may be the one that cleans up.
 const SMALL_FIRING: Size = Size(64 << 10);
@@ -20,8 +20,8 @@ const SMALL_REQUEST: Size = Size(64 << 10);
 
 pub struct Room {
     store: Store,
-    /// How much more etcd can take.
-    etcd: Option<Box<dyn Fn() -> Size + Send + Sync>>,
+    /// What etcd can still take.
+    etcd: Option<Box<dyn Fn() -> Storage + Send + Sync>>,
     /// For requests that have been let in and are not stored yet.
     claimed: AtomicU64,
     unfinished_tasks: AtomicU64,
@@ -37,7 +37,7 @@ impl Drop for Claim {
 }
 
 impl Room {
-    pub fn new(store: Store, etcd: Option<Box<dyn Fn() -> Size + Send + Sync>>) -> Arc<Self> {
+    pub fn new(store: Store, etcd: Option<Box<dyn Fn() -> Storage + Send + Sync>>) -> Arc<Self> {
         Arc::new(Self { store, etcd, claimed: 0.into(), unfinished_tasks: 0.into() })
     }
 
@@ -66,6 +66,7 @@ impl Room {
         self.unfinished_tasks.store(unfinished_tasks, Relaxed);
         let Space { spare, is_exhausted, .. } = self.store.space()?;
         let claimed = Size(self.claimed.load(Relaxed));
+        let is_exhausted = is_exhausted || self.etcd.as_ref().is_some_and(|etcd| etcd().is_exhausted);
         Ok(Storage { spare: (spare - claimed + SMALL_FIRING).min(self.in_etcd() - claimed), is_exhausted })
     }
 
@@ -80,7 +81,7 @@ impl Room {
     }
 
     fn in_etcd(&self) -> Size {
-        self.etcd.as_ref().map_or(Size::MAX, |room| room() - Size(TO_RUN * self.unfinished_tasks.load(Relaxed)))
+        self.etcd.as_ref().map_or(Size::MAX, |etcd| etcd().spare - Size(TO_RUN * self.unfinished_tasks.load(Relaxed)))
     }
 
     fn full(&self, space: Space) -> Refusal {

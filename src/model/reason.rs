@@ -171,7 +171,9 @@ impl Cause {
             Self::Held => "Held: `duly release` lets it go.".into(),
             Self::Unfit { detail } => format!("Held: it {detail}. Edit it or raise the budget, then release it."),
             Self::Drained => "Queued: the daemon is drained. `duly resume` admits tasks again.".into(),
-            Self::DiskFull => "Queued: the store's disk is full. Tasks start again once it has room.".into(),
+            Self::DiskFull => {
+                "Queued: the store's disk, or a cluster's etcd, is full. Tasks start again once it has room.".into()
+            }
             Self::NoRunner => "Queued: no runner that could take it is connected.".into(),
             Self::RunnerSilent { node, started: false } => format!("Queued: {}.", node.silence()),
             Self::RunnerSilent { node, started: true } => {

@@ -6,7 +6,7 @@
 
 use std::{
     convert::Infallible,
-    sync::{Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     model::{Raw, Size},
+    scheduler::Storage,
     store::{Commit, Store},
 };
 
@@ -87,10 +88,8 @@ impl Snapshot {
 
 pub struct Journal {
     etcd: Etcd,
-    epoch: i64,
+    fence: Arc<Fence>,
     space: Space,
-    log_fence: Fence,
-    snapshot_fence: Fence,
     sizes: Mutex<Sizes>,
     has_grown: Notify,
     /// Held from a snapshot's first page until the log has been cut.
@@ -107,15 +106,13 @@ struct Sizes {
 }
 
 impl Journal {
-    pub async fn new(etcd: Etcd, epoch: i64, space: Space) -> Result<Self> {
+    pub async fn new(etcd: Etcd, fence: Arc<Fence>, space: Space) -> Result<Self> {
         let snapshot = Size(Snapshot::latest(&etcd).await?.bytes);
         // Reading the log only to measure it would delay the takeover. This is too high, until the next snapshot.
         let log = space.used() - snapshot - space.reserve();
-        let (log_fence, snapshot_fence) = (Fence::new(&etcd, epoch, "log"), Fence::new(&etcd, epoch, "snapshot"));
-        let (log_fence, snapshot_fence) = tokio::join!(log_fence, snapshot_fence);
         let (sizes, (has_grown, trimming)) =
             (Sizes { snapshot, log, last_commit: (0, Size::ZERO) }, Default::default());
-        Ok(Self { etcd, epoch, space, log_fence, snapshot_fence, sizes: sizes.into(), has_grown, trimming })
+        Ok(Self { etcd, fence, space, sizes: sizes.into(), has_grown, trimming })
     }
 
     /// Returns once the commit is in etcd. After a failure this node must stop leading.
@@ -133,25 +130,25 @@ impl Journal {
         for (index, bytes) in encoded.chunks(length).enumerate() {
             let last = (index + 1) * length >= encoded.len();
             let part = postcard::to_stdvec(&Part { sequence, first: index == 0, last, bytes })?;
-            let key = Table::Log.key(sequence, self.epoch, index as u32);
-            let write = self.log_fence.write(vec![TxnOp::put(key, part, None)]);
-            timeout(PATIENCE, write).await.context("etcd takes no writes")??;
+            let key = Table::Log.key(sequence, self.fence.epoch(), index as u32);
+            timeout(PATIENCE, self.fence.insert(&key, part)).await.context("etcd takes no writes")??;
         }
         self.has_grown.notify_one();
         Ok(())
     }
 
-    /// How much more may be stored. At its fullest etcd holds a log and two snapshots, and its pages have slack. There
-    /// is less room if etcd also holds what the journal does not count.
-    pub fn room(&self) -> Size {
+    /// New work may take the journal up to a quarter of the quota, and retries a little further: at its fullest etcd
+    /// holds a log and two snapshots, and its pages have slack. There is less room if etcd holds other keys too.
+    pub fn storage(&self) -> Storage {
         let (Sizes { snapshot, log, .. }, quota) = (*self.sizes(), self.space.quota());
-        quota.scaled(0.25).min(quota.scaled(0.75) - self.space.used()) - snapshot - log
+        let most = quota.scaled(0.25).min(quota.scaled(0.75) - self.space.used());
+        Storage { spare: most - snapshot - log, is_exhausted: snapshot + log > most + quota.scaled(0.05) }
     }
 
     /// Keeps etcd small. Fails when this node no longer leads.
     pub async fn tend(&self, store: Store) -> Result<Infallible> {
         tokio::select! {
-            failed = self.space.tend(&self.snapshot_fence) => failed,
+            failed = self.space.tend(&self.fence) => failed,
             failed = self.trim(store) => failed,
         }
     }
@@ -161,26 +158,28 @@ impl Journal {
         loop {
             let Sizes { snapshot, log, .. } = *self.sizes();
             let has_outgrown = log > snapshot.max(self.space.quota().scaled(1.0 / 64.0));
-            if !has_outgrown && self.room() >= log.scaled(2.0) {
+            if !has_outgrown && self.storage().spare >= log.scaled(2.0) {
                 self.has_grown.notified().await;
-            } else if !self.snapshot(&store).await? {
+            } else {
+                self.snapshot(&store).await?;
+                // etcd frees the old snapshot's pages in the background, and its file grows if the next comes sooner.
                 sleep(GRACE).await;
             }
         }
     }
 
-    /// Returns false if there is nothing new, or no space for a second snapshot.
-    async fn snapshot(&self, store: &Store) -> Result<bool> {
-        let Self { etcd, epoch, snapshot_fence: fence, .. } = self;
+    /// Does nothing if there is nothing new, or no space for a second snapshot.
+    async fn snapshot(&self, store: &Store) -> Result<()> {
+        let (etcd, fence, epoch) = (&self.etcd, &self.fence, self.fence.epoch());
         let previous = Snapshot::latest(etcd).await?;
         if store.sequence()? <= previous.sequence {
-            return Ok(false);
+            return Ok(());
         }
         // Pages of a snapshot that a former leader did not finish.
         let unfinished = Table::Pages.delete(Table::Pages.key(previous.sequence + 1, 0, 0), Table::Pages.end());
         fence.write(vec![unfinished]).await?;
         if !self.has_space_for(store).await? {
-            return Ok(false);
+            return Ok(());
         }
 
         let _trimming = self.trimming.lock().await;
@@ -189,22 +188,22 @@ impl Journal {
             let (last, size) = sizes.last_commit;
             (sequence, if last > sequence { sizes.log - size } else { sizes.log })
         };
-        let (mut snapshot, mut after) = (Snapshot { sequence, epoch: *epoch, pages: 0, bytes: 0 }, None);
+        let (mut snapshot, mut after) = (Snapshot { sequence, epoch, pages: 0, bytes: 0 }, None);
         while let Some(page) = self.next_page(store, &mut after).await? {
             snapshot.bytes += (page.len() + OVERHEAD) as u64;
-            fence.write(vec![TxnOp::put(Table::Pages.key(sequence, *epoch, snapshot.pages), page, None)]).await?;
+            fence.insert(&Table::Pages.key(sequence, epoch, snapshot.pages), page).await?;
             snapshot.pages += 1;
         }
         fence.write(vec![TxnOp::put(SNAPSHOT, serde_json::to_vec(&snapshot)?, None)]).await?;
         sleep(GRACE).await;
 
         let old_log = Table::Log.delete(Table::Log.key(0, 0, 0), Table::Log.key(sequence + 1, 0, 0));
-        let old_pages = Table::Pages.delete(Table::Pages.key(0, 0, 0), Table::Pages.key(sequence, *epoch, 0));
+        let old_pages = Table::Pages.delete(Table::Pages.key(0, 0, 0), Table::Pages.key(sequence, epoch, 0));
         fence.write(vec![old_log, old_pages]).await?;
         space::compact(etcd).await;
         let mut sizes = self.sizes();
         (sizes.snapshot, sizes.log) = (Size(snapshot.bytes), sizes.log - covered);
-        Ok(true)
+        Ok(())
     }
 
     /// The store is no larger than the journal. After removals it is much smaller, which only reading it shows.

@@ -49,7 +49,7 @@ const NEWS: Duration = Duration::from_millis(200);
 pub struct Reign {
     pub router: Router,
     pub mailbox: Mailbox,
-    pub roster_fence: Fence,
+    pub fence: Arc<Fence>,
     /// Nothing is sent: it closes when the reign ends.
     over: watch::Receiver<()>,
 }
@@ -79,14 +79,14 @@ impl Drop for Abdication<'_> {
 pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<()> {
     let (_lasting, over) = watch::channel(());
     let space = Space::new(agent.etcd.clone(), agent.tls.clone(), agent.cluster.quota).await;
-    let journal = Arc::new(Journal::new(agent.etcd.clone(), epoch, space).await?);
-    let roster_fence = Fence::new(&agent.etcd, epoch, "roster").await;
+    let fence = Arc::new(Fence::new(agent.etcd.clone(), epoch).await);
+    let journal = Arc::new(Journal::new(agent.etcd.clone(), fence.clone(), space).await?);
     let ((mailbox, letters), store) = (Mailbox::new(), replica.store.clone());
     let advise = |error: store::Error| anyhow!(error.advice(store.folder()));
 
     let batches = committer::start(commit(journal.clone(), replica, over.clone()), mailbox.clone())?;
     let measured = journal.clone();
-    let room = Room::new(store.clone(), Some(Box::new(move || measured.room())));
+    let room = Room::new(store.clone(), Some(Box::new(move || measured.storage())));
     let (copy, settings, user) = (room.clone(), agent.settings.borrow().clone(), agent.user.clone());
     let core = spawn_blocking(move || Core::recover(copy, batches, settings, user)).await?.map_err(advise)?;
     log::info!("leading, with {}", core.survey().counts());
@@ -96,7 +96,7 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     links.update(&Roster::read(&agent.etcd).await.0);
 
     let router = http::router(Arc::new(App::new(mailbox.clone(), room, Role::Leader(agent.cluster.node.clone()))));
-    let reign = Arc::new(Reign { router, mailbox: mailbox.clone(), roster_fence, over });
+    let reign = Arc::new(Reign { router, mailbox: mailbox.clone(), fence, over });
     agent.reign.send_replace(Some(reign.clone()));
     let _abdication = Abdication(agent);
 
@@ -154,7 +154,7 @@ async fn record_news(agent: &Agent, reign: &Reign) -> Result<()> {
             Ok(Vec::from_iter(owners.chain(changed.map(|(node, allowed)| roster::put_allowed(node, allowed)))))
         });
         for write in news.await.unwrap_or_default() {
-            reign.roster_fence.write(vec![write]).await?;
+            reign.fence.write(vec![write]).await?;
         }
     }
 }

@@ -31,13 +31,13 @@ pub async fn remove(node: Node, force: bool, reign: &Reign, etcd: &Etcd) -> Resu
         );
         return Err(Refusal::new(Code::Conflict, message));
     }
-    reign.roster_fence.write(vec![roster::shut_out_unless_present(&node)]).await.map_err(deposed)?;
+    reign.fence.write(vec![roster::shut_out_unless_present(&node)]).await.map_err(deposed)?;
     if !Roster::read(etcd).await.0.removed.contains(&node) {
         return Err(still_there());
     }
     let forget = roster::forget(&node);
     reign.mailbox.have(move |core| core.remove_node(&node)).await?;
-    reign.roster_fence.write(forget).await.map_err(deposed)
+    reign.fence.write(forget).await.map_err(deposed)
 }
 
 /// A node that was never removed needs no invitation.
@@ -47,7 +47,7 @@ pub async fn invite(node: Node, reign: &Reign, etcd: &Etcd) -> Result<(), Refusa
         let message = format!("no node {:?} has been removed; a new node joins when it is started", node.as_str());
         return Err(Refusal::new(Code::NotFound, message));
     }
-    reign.roster_fence.write(vec![roster::let_in(&node)]).await.map_err(deposed)
+    reign.fence.write(vec![roster::let_in(&node)]).await.map_err(deposed)
 }
 
 fn deposed(error: anyhow::Error) -> Refusal {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, Error, GetOptions, TxnOp};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, Error, GetOptions};
 use hyper::Uri;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
@@ -73,7 +73,7 @@ impl Space {
                 fence.write(Vec::new()).await?;
                 compact(&self.etcd).await;
             } else if self.etcd.get(RESERVE.as_bytes(), GetOptions::new().with_count_only()).await.count() == 0 {
-                fence.write(vec![TxnOp::put(RESERVE, vec![0; self.reserve().0 as usize], None)]).await?;
+                fence.insert(RESERVE, vec![0; self.reserve().0 as usize]).await?;
             }
             sleep(Duration::from_secs(1)).await;
             self.measure().await;

@@ -1,6 +1,6 @@
 //! etcd's quota.
 
-use duly::model::State;
+use duly::model::{Cause, Id, State};
 use nix::sys::signal::Signal::SIGTERM;
 use serde_json::json;
 
@@ -30,6 +30,28 @@ fn submissions_are_refused_before_etcd_is_full_whatever_the_configuration_says()
     }
     assert!((4..=QUOTA / 4 / 160_000).contains(&accepted), "{accepted} were accepted");
     assert!(!cluster.etcd[0].has_alarm() && !cluster.nodes[0].read("daemon.log").contains("out of space"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn retries_stop_before_etcd_is_full_and_go_on_once_there_is_room() {
+    let mut cluster = Cluster::on_lone_members(1, QUOTA);
+    cluster.more = "quota = '2M'".into();
+    cluster.add_nodes(1);
+    let api = cluster.api(0);
+    // Each attempt's message repeats the program's name.
+    let task = json!({"command": [format!("/{}", "missing/".repeat(400))], "retries": 9, "backoff": "0s"});
+    let job = api.submit(json!({"tasks": vec![task; 40]}));
+    let last = Id(job.0 + 40);
+    until("no task starts", || api.task(last).reason.filter(|reason| reason.cause == Cause::DiskFull));
+    api.post("/v1/tasks", json!({"command": "true"})).refused(507, "quota");
+
+    let others = Vec::from_iter(job.0 + 1..last.0);
+    until("the others are removed", || {
+        (api.post("/v1/remove", json!({"select": {"ids": others}})).status == 200).then_some(())
+    });
+    assert_eq!(api.finished(last).state, State::Failed);
+    assert!(!cluster.nodes[0].read("daemon.log").contains("out of space"));
 }
 
 #[test]
