@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use futures_util::future::BoxFuture;
+
 use crate::{
     model::{Code, Refusal, Size},
     scheduler::Storage,
@@ -18,10 +20,17 @@ const SMALL_FIRING: Size = Size(64 << 10);
 /// Up to this size a request is far within the store's headroom, and nothing is tried first.
 const SMALL_REQUEST: Size = Size(64 << 10);
 
+/// The room in a cluster's etcd.
+pub trait EtcdRoom: Send + Sync {
+    fn storage(&self) -> Storage;
+
+    /// Cuts the log, and waits a while for that, if it could raise the spare room above `size`.
+    fn make_room(&self, size: Size) -> BoxFuture<'_, ()>;
+}
+
 pub struct Room {
     store: Store,
-    /// What etcd can still take.
-    etcd: Option<Box<dyn Fn() -> Storage + Send + Sync>>,
+    etcd: Option<Arc<dyn EtcdRoom>>,
     /// For requests that have been let in and are not stored yet.
     claimed: AtomicU64,
     unfinished_tasks: AtomicU64,
@@ -37,7 +46,7 @@ impl Drop for Claim {
 }
 
 impl Room {
-    pub fn new(store: Store, etcd: Option<Box<dyn Fn() -> Storage + Send + Sync>>) -> Arc<Self> {
+    pub fn new(store: Store, etcd: Option<Arc<dyn EtcdRoom>>) -> Arc<Self> {
         Arc::new(Self { store, etcd, claimed: 0.into(), unfinished_tasks: 0.into() })
     }
 
@@ -50,6 +59,9 @@ impl Room {
         let size = records + Size(if self.etcd.is_some() { TO_RUN * tasks as u64 } else { 0 });
         let total = Size(self.claimed.fetch_add(size.0, Relaxed)) + size;
         let claim = Claim(self.clone(), size);
+        if let Some(etcd) = &self.etcd {
+            etcd.make_room(total + self.to_run()).await;
+        }
         let space = self.check(total)?;
         let store = self.store.clone();
         let ask = || tokio::task::spawn_blocking(move || store.is_within_quota(total));
@@ -66,7 +78,7 @@ impl Room {
         self.unfinished_tasks.store(unfinished_tasks, Relaxed);
         let Space { spare, is_exhausted, .. } = self.store.space()?;
         let claimed = Size(self.claimed.load(Relaxed));
-        let is_exhausted = is_exhausted || self.etcd.as_ref().is_some_and(|etcd| etcd().is_exhausted);
+        let is_exhausted = is_exhausted || self.etcd.as_ref().is_some_and(|etcd| etcd.storage().is_exhausted);
         Ok(Storage { spare: (spare - claimed + SMALL_FIRING).min(self.in_etcd() - claimed), is_exhausted })
     }
 
@@ -81,7 +93,11 @@ impl Room {
     }
 
     fn in_etcd(&self) -> Size {
-        self.etcd.as_ref().map_or(Size::MAX, |etcd| etcd().spare - Size(TO_RUN * self.unfinished_tasks.load(Relaxed)))
+        self.etcd.as_ref().map_or(Size::MAX, |etcd| etcd.storage().spare - self.to_run())
+    }
+
+    fn to_run(&self) -> Size {
+        Size(TO_RUN * self.unfinished_tasks.load(Relaxed))
     }
 
     fn full(&self, space: Space) -> Refusal {

@@ -12,11 +12,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use etcd_client::{DeleteOptions, TxnOp};
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Notify,
     task::spawn_blocking,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -25,6 +26,7 @@ use super::{
     space::{self, Space},
 };
 use crate::{
+    daemon::room::EtcdRoom,
     model::{Raw, Size},
     scheduler::Storage,
     store::{Commit, Store},
@@ -92,6 +94,9 @@ pub struct Journal {
     space: Space,
     sizes: Mutex<Sizes>,
     has_grown: Notify,
+    /// A request waits for the log to be cut.
+    is_wanted: Notify,
+    has_trimmed: Notify,
     /// Held from a snapshot's first page until the log has been cut.
     trimming: tokio::sync::Mutex<()>,
 }
@@ -103,6 +108,8 @@ struct Sizes {
     log: Size,
     /// The sequence and size of the last commit in the log, which the leader's copy may not have yet.
     last_commit: (u64, Size),
+    /// The last commit that deletes something, unless the snapshot has it.
+    last_deletion: Option<u64>,
 }
 
 impl Journal {
@@ -110,9 +117,9 @@ impl Journal {
         let snapshot = Size(Snapshot::latest(&etcd).await?.bytes);
         // Reading the log only to measure it would delay the takeover. This is too high, until the next snapshot.
         let log = space.used() - snapshot - space.reserve();
-        let (sizes, (has_grown, trimming)) =
-            (Sizes { snapshot, log, last_commit: (0, Size::ZERO) }, Default::default());
-        Ok(Self { etcd, fence, space, sizes: sizes.into(), has_grown, trimming })
+        let (sizes, (has_grown, is_wanted, has_trimmed, trimming)) =
+            (Sizes { snapshot, log, last_commit: (0, Size::ZERO), last_deletion: Some(0) }, Default::default());
+        Ok(Self { etcd, fence, space, sizes: sizes.into(), has_grown, is_wanted, has_trimmed, trimming })
     }
 
     /// Returns once the commit is in etcd. After a failure this node must stop leading.
@@ -126,6 +133,9 @@ impl Journal {
         {
             let mut sizes = self.sizes();
             (sizes.log, sizes.last_commit) = (sizes.log + size, (sequence, size));
+            if commit.writes.values().any(Option::is_none) {
+                sizes.last_deletion = Some(sequence);
+            }
         }
         for (index, bytes) in encoded.chunks(length).enumerate() {
             let last = (index + 1) * length >= encoded.len();
@@ -135,14 +145,6 @@ impl Journal {
         }
         self.has_grown.notify_one();
         Ok(())
-    }
-
-    /// New work may take the journal up to a quarter of the quota, and retries a little further: at its fullest etcd
-    /// holds a log and two snapshots, and its pages have slack. There is less room if etcd holds other keys too.
-    pub fn storage(&self) -> Storage {
-        let (Sizes { snapshot, log, .. }, quota) = (*self.sizes(), self.space.quota());
-        let most = quota.scaled(0.25).min(quota.scaled(0.75) - self.space.used());
-        Storage { spare: most - snapshot - log, is_exhausted: snapshot + log > most + quota.scaled(0.05) }
     }
 
     /// Keeps etcd small. Fails when this node no longer leads.
@@ -159,12 +161,15 @@ impl Journal {
             let Sizes { snapshot, log, .. } = *self.sizes();
             let has_outgrown = log > snapshot.max(self.space.quota().scaled(1.0 / 64.0));
             if !has_outgrown && self.storage().spare >= log.scaled(2.0) {
-                self.has_grown.notified().await;
-            } else {
-                self.snapshot(&store).await?;
-                // etcd frees the old snapshot's pages in the background, and its file grows if the next comes sooner.
-                sleep(GRACE).await;
+                tokio::select! {
+                    () = self.has_grown.notified() => continue,
+                    () = self.is_wanted.notified() => {}
+                }
             }
+            self.snapshot(&store).await?;
+            self.has_trimmed.notify_waiters();
+            // etcd frees the old snapshot's pages in the background, and its file grows if the next comes sooner.
+            sleep(GRACE).await;
         }
     }
 
@@ -203,6 +208,7 @@ impl Journal {
         space::compact(etcd).await;
         let mut sizes = self.sizes();
         (sizes.snapshot, sizes.log) = (Size(snapshot.bytes), sizes.log - covered);
+        sizes.last_deletion.take_if(|deletion| *deletion <= sequence);
         Ok(())
     }
 
@@ -228,6 +234,13 @@ impl Journal {
         Ok(after.is_some().then(|| postcard::to_stdvec(&page)).transpose()?)
     }
 
+    /// How far new work may fill the journal. At its fullest etcd holds a log and two snapshots, and its pages have
+    /// slack. There is less room if etcd holds other keys too.
+    fn most(&self) -> Size {
+        let quota = self.space.quota();
+        quota.scaled(0.25).min(quota.scaled(0.75) - self.space.used())
+    }
+
     /// Under etcd's limit of 1.5 MiB for a request. etcd copies its last few values whenever it writes, so a small
     /// quota needs smaller ones.
     fn part_length(&self) -> usize {
@@ -236,5 +249,29 @@ impl Journal {
 
     fn sizes(&self) -> MutexGuard<'_, Sizes> {
         self.sizes.lock().expect("a panic ends the daemon")
+    }
+}
+
+impl EtcdRoom for Journal {
+    /// Retries may take the journal a little beyond what new work may.
+    fn storage(&self) -> Storage {
+        let (Sizes { snapshot, log, .. }, most) = (*self.sizes(), self.most());
+        Storage { spare: most - snapshot - log, is_exhausted: snapshot + log > most + self.space.quota().scaled(0.05) }
+    }
+
+    fn make_room(&self, size: Size) -> BoxFuture<'_, ()> {
+        const LONGEST: Duration = Duration::from_secs(10);
+        Box::pin(async move {
+            let deadline = Instant::now() + LONGEST;
+            // A snapshot that is already under way may leave much of the log.
+            for _ in 0..2 {
+                let Sizes { snapshot, last_deletion, .. } = *self.sizes();
+                let least = if last_deletion.is_some() { Size::ZERO } else { snapshot };
+                if self.storage().spare <= size && self.most() - least > size {
+                    self.is_wanted.notify_one();
+                    timeout_at(deadline, self.has_trimmed.notified()).await.ok();
+                }
+            }
+        })
     }
 }

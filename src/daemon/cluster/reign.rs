@@ -85,8 +85,7 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     let advise = |error: store::Error| anyhow!(error.advice(store.folder()));
 
     let batches = committer::start(commit(journal.clone(), replica, over.clone()), mailbox.clone())?;
-    let measured = journal.clone();
-    let room = Room::new(store.clone(), Some(Box::new(move || measured.storage())));
+    let room = Room::new(store.clone(), Some(journal.clone()));
     let (copy, settings, user) = (room.clone(), agent.settings.borrow().clone(), agent.user.clone());
     let core = spawn_blocking(move || Core::recover(copy, batches, settings, user)).await?.map_err(advise)?;
     log::info!("leading, with {}", core.survey().counts());

@@ -34,6 +34,18 @@ fn submissions_are_refused_before_etcd_is_full_whatever_the_configuration_says()
 
 #[test]
 #[ignore = "needs etcd"]
+fn the_room_of_removed_tasks_can_be_used_at_once() {
+    let mut cluster = Cluster::on_lone_members(1, QUOTA);
+    cluster.add_nodes(1);
+    let api = cluster.api(0);
+    for letter in ["a", "b"] {
+        let id = api.add(json!({"command": "true", "at": "1d", "stdin": letter.repeat(1_200_000)}));
+        assert_eq!(api.post("/v1/remove", json!({"select": {"ids": [id]}})).status, 200);
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn retries_stop_before_etcd_is_full_and_go_on_once_there_is_room() {
     let mut cluster = Cluster::on_lone_members(1, QUOTA);
     cluster.more = "quota = '2M'".into();
