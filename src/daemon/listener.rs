@@ -51,7 +51,7 @@ impl Listener {
 
     /// Removes the file, by which clients tell a daemon that was stopped from one that crashed.
     pub fn close(&self) {
-        self.file.lock().expect("a panic ends the daemon").take().map(SocketFile::remove);
+        self.file.lock().expect("a panic ends the daemon").take().into_iter().for_each(SocketFile::remove);
     }
 
     async fn keep_file(self) -> Option<()> {
