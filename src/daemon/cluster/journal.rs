@@ -222,7 +222,7 @@ impl Journal {
         while size < free
             && let Some(page) = self.next_page(store, &mut after).await?
         {
-            size = size + Size(page.len() as u64);
+            size += Size(page.len() as u64);
         }
         Ok(size < free)
     }

@@ -100,7 +100,8 @@ fn after_a_restore_every_copy_of_the_store_is_as_etcd_has_it() {
     assert!(Command::new("cp").arg("-a").args([&data, &backup]).status().unwrap().success());
     cluster.etcd[0].start();
     cluster.until_connected(2);
-    add(&cluster, "forgotten");
+    let forgotten = cluster.api(0).add(json!({"command": "echo forgotten", "node": "alpha"}));
+    cluster.api(0).wait(&[forgotten]);
     stop(&mut cluster);
     cluster.etcd[0].kill();
     fs::remove_dir_all(&data).unwrap();
@@ -110,11 +111,13 @@ fn after_a_restore_every_copy_of_the_store_is_as_etcd_has_it() {
     // The first node's copy is ahead of etcd. By the time that the second starts, etcd has overtaken its copy.
     cluster.nodes[0].resume();
     assert_eq!(cluster.until_status(0, "it leads", |_| true).tasks.total(), 1);
+    let quiet = cluster.api(0).add(json!({"command": "true", "node": "alpha"}));
+    assert_eq!((cluster.api(0).finished(quiet).id, cluster.api(0).log(quiet).as_str()), (forgotten, ""));
     let new = [(); 20].map(|()| add(&cluster, "new"));
     cluster.nodes[1].resume();
     cluster.until_connected(2);
     cluster.nodes[0].end(SIGTERM);
-    assert_eq!(cluster.until_status(1, "it leads", |_| true).tasks.total(), 21);
+    assert_eq!(cluster.until_status(1, "it leads", |_| true).tasks.total(), 22);
     let name = |id| cluster.api(1).task(id).name.unwrap();
     assert!(name(Id(1)) == "backed up" && new.iter().all(|id| name(*id) == "new"));
 }
