@@ -89,8 +89,11 @@ impl Results {
         self.saving = false;
         if let Err(error) = result {
             log::warn!("cannot write {}: {error}", self.path.display());
-            (self.changed, self.file_holds_some) = (true, true);
-            self.retry_at = Some(now + Duration::from_secs(5));
+            // A deleted folder does not come back, and a runner that kept trying would never exit.
+            if error.kind() != ErrorKind::NotFound {
+                (self.changed, self.file_holds_some) = (true, true);
+                self.retry_at = Some(now + Duration::from_secs(5));
+            }
         }
     }
 

@@ -111,3 +111,12 @@ fn a_runner_that_is_stopped_ends_its_tasks_and_leaves_a_clean_mark() {
     let hello = rig.restart(Signal::SIGTERM);
     assert_eq!((hello.clean, hello.finished[0].end.outcome, state(pid)), (vec![stopped], Outcome::Lost, None));
 }
+
+#[test]
+fn a_runner_on_demand_exits_when_the_folder_for_its_results_is_gone() {
+    crate::cli::shell::check(
+        "$ duly add -c 'echo $PPID > runner.pid; gate go'; await test -s runner.pid; duly stop 2> /dev/null
+         1
+         $ rm -r .local/state/duly; touch go; await gone $(cat runner.pid)",
+    );
+}
