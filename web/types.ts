@@ -60,6 +60,7 @@ export interface Attempt {
   cpu_seconds: number | null;
   peak_memory_bytes: number | null;
   run_seconds: number | null;
+  before_edit: { command: Command } | null;
   message: string | null;
 }
 

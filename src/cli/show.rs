@@ -122,7 +122,11 @@ fn attempts(attempts: &[AttemptView], now: Wall) -> Result<()> {
         ]);
     }
     table.print()?;
-    for AttemptView { number, message, leftovers, dropped_bytes, .. } in attempts {
+    for AttemptView { number, message, leftovers, dropped_bytes, before_edit, .. } in attempts {
+        if let Some(ran) = before_edit {
+            let folder = joined(ran.cwd.as_ref().map(|cwd| format!(" in {}", printable(&cwd.lossy()))), "");
+            say!("Attempt {number}: before an edit, it ran `{}`{folder}.", ran.command)?;
+        }
         if let Some(message) = message {
             say!("Attempt {number}: {}", printable(message))?;
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Cpus, Incarnation, Node, Owner, Resource, Size, Span, Wall, named, suggestion};
+use super::{AttemptId, Command, Cpus, Incarnation, Node, Owner, Raw, Resource, Size, Span, Wall, named, suggestion};
 
 named! {
     Outcome {
@@ -36,11 +36,21 @@ pub struct Attempt {
     /// For an imported attempt: its id in the store that ran it, by which its log is known.
     #[serde(default)]
     pub origin: Option<AttemptId>,
+    /// What it ran, if its task has been edited since.
+    #[serde(default)]
+    pub before_edit: Option<Box<Invocation>>,
+}
+
+/// A command, and the folder that it ran in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Invocation {
+    pub command: Command,
+    pub cwd: Option<Raw>,
 }
 
 impl Attempt {
     pub fn new(id: AttemptId, incarnation: Incarnation, placement: Placement, started_at: Wall) -> Self {
-        Self { id, incarnation, placement, started_at, end: None, origin: None }
+        Self { id, incarnation, placement, started_at, end: None, origin: None, before_edit: None }
     }
 
     /// What its log is known by.

@@ -92,6 +92,8 @@ pub struct AttemptView {
     /// Output that the log does not hold.
     pub dropped_bytes: u64,
     pub message: Option<String>,
+    /// What it ran, if its task has been edited since.
+    pub before_edit: Option<Box<crate::model::Invocation>>,
 }
 
 /// For `GET /v1/tasks`. `state` and `queue` take lists with commas.

@@ -1,6 +1,9 @@
 //! From what the daemon wants stored to the raw writes that store it.
 
-use std::{collections::HashMap, ops::RangeInclusive};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sled::IVec;
@@ -12,7 +15,7 @@ use super::{
     values::{self, Value},
     view::{View, Writes},
 };
-use crate::model::{Blob, Change, Digest, Id, Notice, Outline, Raw, Task, Time};
+use crate::model::{Attempt, AttemptId, Blob, Change, Digest, Id, Invocation, Notice, Outline, Raw, Task, Time};
 
 #[derive(Clone, Debug)]
 pub enum Entry {
@@ -89,6 +92,7 @@ impl<'a> Resolver<'a> {
             Change::RemoveJob(id) => self.delete(keys::numbered(keys::JOB, id.0))?,
             Change::Task(task) => self.put_task(&task),
             Change::Edit(task) => {
+                self.note_what_ran(&task)?;
                 self.release(task.outline.id)?;
                 self.clear_parts(&keys::definition(keys::task(task.outline.id)))?;
                 self.put_task(&task);
@@ -135,6 +139,26 @@ impl<'a> Resolver<'a> {
             bytes.get_or_insert_with(|| blob.clone());
         }
         self.put(keys::definition(keys::task(outline.id)), &(outline, BodyRecord::of(body)));
+    }
+
+    /// Before an edit, copies a task's command into its attempts, which would otherwise appear under the new one.
+    fn note_what_ran(&mut self, edited: &Task) -> Result<()> {
+        let (id, new) = (edited.outline.id, BodyRecord::of(&edited.body));
+        let runs_otherwise =
+            |old: &BodyRecord| (&old.command, &old.cwd, old.blobs) != (&new.command, &new.cwd, new.blobs);
+        let Some(old) = self.body(id)?.filter(runs_otherwise) else { return Ok(()) };
+        let ran = Box::new(Invocation { command: old.command.into_owned(), cwd: old.cwd.into_owned() });
+        let [first, end] = [0, u32::MAX].map(|number| keys::attempt(AttemptId::new(id, number)));
+        let stored = self.before.range(&first, &end).map(|pair| Ok(pair?.0.to_vec()));
+        let written = self.writes.range(Raw(first.clone())..Raw(end.clone())).map(|(key, _)| Ok(key.0.clone()));
+        let found: BTreeSet<Key> = stored.chain(written).collect::<Result<_>>()?;
+        // The longer keys are of the further parts of long records.
+        for key in found.into_iter().filter(|key| key.len() == first.len()) {
+            if let Some(attempt @ Attempt { before_edit: None, .. }) = self.get(&key)? {
+                self.replace(key, &Attempt { before_edit: Some(ran.clone()), ..attempt })?;
+            }
+        }
+        Ok(())
     }
 
     /// Gives up the blobs of a task, if there is such a task.

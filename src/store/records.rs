@@ -18,7 +18,7 @@ pub struct BodyRecord<'a> {
     pub name: Cow<'a, Option<String>>,
     pub command: Cow<'a, Command>,
     key: Cow<'a, Option<String>>,
-    cwd: Cow<'a, Option<Raw>>,
+    pub cwd: Cow<'a, Option<Raw>>,
     umask: Option<u32>,
     pub blobs: [Option<Digest>; 3],
     pub notify: Cow<'a, Option<String>>,

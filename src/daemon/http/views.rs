@@ -119,7 +119,7 @@ pub fn task(
     let attempts = attempts.into_iter().filter(|attempt| attempt.id.number <= progress.attempts).map(|mut past| {
         past.end.take_if(|_| progress.state.is_active() && past.id.number == progress.attempts);
         let view = attempt(past);
-        AttemptView { message: view.message.filter(|_| is_theirs), ..view }
+        if is_theirs { view } else { AttemptView { message: None, before_edit: None, ..view } }
     });
     TaskView {
         id,
@@ -139,7 +139,7 @@ pub fn task(
     }
 }
 
-pub fn attempt(Attempt { id, placement, started_at, end, .. }: Attempt) -> AttemptView {
+pub fn attempt(Attempt { id, placement, started_at, end, before_edit, .. }: Attempt) -> AttemptView {
     let seconds = |span: Span| span.as_seconds();
     let ended = end.as_ref();
     AttemptView {
@@ -158,6 +158,7 @@ pub fn attempt(Attempt { id, placement, started_at, end, .. }: Attempt) -> Attem
         output_bytes: ended.map_or(0, |end| end.output.0),
         dropped_bytes: ended.map_or(0, |end| end.dropped.0),
         message: end.and_then(|end| end.message),
+        before_edit,
     }
 }
 

@@ -76,3 +76,15 @@ fn a_damaged_store_names_the_command_that_restores_it_and_what_may_have_run_is_h
         "#,
     );
 }
+
+#[test]
+fn each_attempt_shows_the_command_that_it_ran() {
+    check(
+        "$ ! duly add --wait --cwd / -- false > /dev/null 2>&1
+         $ for command in 'exit 2' true; do duly edit 1 --priority 1; duly edit 1 -c \"$command\"; duly retry 1; duly wait 1; done > /dev/null 2>&1
+         $ duly show 1 | grep -e '^command' -e '^Attempt [0-9]'
+         command true
+         Attempt 1: before an edit, it ran `false` in /.
+         Attempt 2: before an edit, it ran `exit 2` in /.",
+    );
+}

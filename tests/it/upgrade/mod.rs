@@ -2,6 +2,7 @@
 
 mod clients;
 mod logs;
+mod store;
 mod tasks;
 
 use crate::cli::shell::Shell;

@@ -239,6 +239,7 @@ fn attempt(log: AttemptId, view: AttemptView, now: Now) -> Attempt {
     Attempt {
         id: AttemptId { task: Id::default(), number: view.number, admitted: view.started_at },
         origin,
+        before_edit: view.before_edit,
         incarnation: Incarnation::default(),
         placement: Placement { node: view.node, cpus: view.cpus, memory: Size::ZERO, items: Vec::new() },
         started_at: view.started_at,
