@@ -99,3 +99,19 @@ fn logs_fails_if_the_runner_dies_under_it() {
            1"#,
     );
 }
+
+mod root {
+    use super::Shell;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_file_that_another_user_passes_as_input_keeps_its_owner() {
+        Shell::new().check(&format!(
+            "$ duly status > /dev/null; cp '{}' client; chmod a+x . client .local .local/state .local/state/duly; chmod 666 .local/state/duly/duly.sock
+             $ echo text > file; setpriv --reuid 65534 --regid 65534 --clear-groups ./client --socket .local/state/duly/duly.sock run -- cat < file; stat -c %u file
+             text
+             0",
+            crate::harness::binary()
+        ));
+    }
+}
