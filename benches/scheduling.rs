@@ -40,22 +40,22 @@ fn backlog(queued: u64) {
     const STARTS: u64 = 20_000;
     let mut random = Rng::with_seed(1);
     let owners = Vec::from_iter((0..OWNERS).map(|number| Owner::from(format!("u{number}").as_str())));
-    let terms = |index: u32| Terms {
+    let requirements = |index: u32| Requirements {
         cpus: Some(Cpus(500 << (index % 3))),
         memory: Some(Size(u64::from(1 + index / 3 % 16) << 28)),
-        within: [None, Some(Span::HOUR), Some(Span::DAY)][index as usize / 48],
-        ..Terms::default()
+        within: [None, Some(Duration::HOUR), Some(Duration::DAY)][index as usize / 48],
+        ..Requirements::default()
     };
-    let terms = Vec::from_iter((0..144).map(terms).map(Arc::new));
+    let requirements = Vec::from_iter((0..144).map(requirements).map(Arc::new));
     let mut candidate = |id, now: Now| Candidate {
         id: Id(id),
         job: None,
         owner: owners[random.usize(..owners.len())].clone(),
-        terms: terms[random.usize(..terms.len())].clone(),
-        kind: Kind { name: 0, command: 2 },
-        path: Span::ZERO,
+        requirements: requirements[random.usize(..requirements.len())].clone(),
+        history_key: HistoryKey { name: 0, command: 2 },
+        path: Duration::ZERO,
         since: now.steady,
-        delay: Span::ZERO,
+        delay: Duration::ZERO,
         inherited: None,
         late: false,
         warned: false,
@@ -70,9 +70,9 @@ fn backlog(queued: u64) {
     let enqueue = microseconds(queued, |id| policy.enqueue(candidate(id, now), now));
     let bytes = (resident() - before) / queued;
     let (mut running, mut last) = (std::collections::VecDeque::new(), queued - 1);
-    let end = End { ran: Span::MILLISECOND, ..End::bare(now.wall, Outcome::Success) };
+    let end = End { ran: Duration::MILLISECOND, ..End::bare(now.wall, Outcome::Success) };
     let cycle = microseconds(STARTS, |_| {
-        now = now + Span(500);
+        now = now + Duration(500);
         if let Some(id) = running.pop_front() {
             last += 1;
             policy.finish(id, &end, now);

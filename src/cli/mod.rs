@@ -1,49 +1,24 @@
-//! The command line: arguments, the client, and rendering. A file for each command.
+//! The command line: arguments, the client, and rendering.
 
-mod add;
-mod address;
-mod alter;
-mod attach;
-mod backup;
+mod args;
 mod client;
-mod cluster;
-mod control;
-mod crontab;
-mod describe;
-mod each;
-mod events;
-mod fields;
-mod filter;
-mod input;
-mod install;
-mod launch;
-mod limits;
-mod logs;
-mod ls;
-mod manual;
-mod origin;
-mod outdated;
-mod output;
-mod overview;
-mod plan;
-mod pristine;
-mod renewal;
-mod restrictions;
-mod run;
-mod schedule;
-mod show;
-mod status;
-mod submit;
-mod wait;
-mod why;
+mod commands;
+mod on_demand;
+mod render;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use self::{client::Client, output::note};
-use crate::model::{Verb, printable};
+use self::{
+    args::fields,
+    client::{Client, address},
+    commands::*,
+    on_demand::renewal,
+    render::{output, output::note},
+};
+use crate::model::{Operation, printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,7 +46,7 @@ enum Command {
     Add(add::Options),
     /// Run a command in its turn, with this input and output, and exit as it does
     #[command(after_help = run::EXAMPLES)]
-    Run(fields::NewTask),
+    Run(fields::TaskFlags),
     /// Submit a job file, and print its id
     #[command(after_help = submit::EXAMPLES)]
     Submit(submit::Options),
@@ -202,11 +177,11 @@ fn dispatch(Cli { command, address }: Cli) -> Result<ExitCode> {
         Command::Plan(options) => plan::main(options, &client()?)?,
         Command::Ui(options) => crate::ui::main(options, client()?.socket()?)?,
         Command::Simulate(options) => crate::simulator::main(options)?,
-        Command::Cancel(options) => alter::main(Verb::Cancel, options, &client()?)?,
-        Command::Retry(options) => alter::main(Verb::Retry, options, &renewed()?)?,
-        Command::Hold(options) => alter::main(Verb::Hold, options, &client()?)?,
-        Command::Release(options) => alter::main(Verb::Release, options, &client()?)?,
-        Command::Rm(options) => alter::main(Verb::Remove, options, &client()?)?,
+        Command::Cancel(options) => alter::main(Operation::Cancel, options, &client()?)?,
+        Command::Retry(options) => alter::main(Operation::Retry, options, &renewed()?)?,
+        Command::Hold(options) => alter::main(Operation::Hold, options, &client()?)?,
+        Command::Release(options) => alter::main(Operation::Release, options, &client()?)?,
+        Command::Rm(options) => alter::main(Operation::Remove, options, &client()?)?,
         Command::Edit(options) => alter::edit(options, &client()?)?,
         Command::Drain(options) => control::drain(options, &client()?)?,
         Command::Resume(options) => control::resume(options, &client()?)?,

@@ -15,7 +15,7 @@ use nix::{
 use crate::{
     model::{Outcome, Queue, Size, State},
     protocol::api::Status,
-    scheduler::Tally,
+    scheduler::Metric,
 };
 
 const TASK_BUCKETS: &[f64] =
@@ -68,16 +68,16 @@ impl Metrics {
         }
     }
 
-    pub fn count(&mut self, tally: Tally) {
-        match tally {
-            Tally::Submitted(queue, count) => self.submitted[queue as usize].increment(count),
-            Tally::Started(queue, waited) => self.waits[queue as usize].record(waited.as_seconds()),
-            Tally::Finished(outcome, ran) => {
+    pub fn count(&mut self, metric: Metric) {
+        match metric {
+            Metric::Submitted(queue, count) => self.submitted[queue as usize].increment(count),
+            Metric::Started(queue, waited) => self.waits[queue as usize].record(waited.as_seconds()),
+            Metric::Finished(outcome, ran) => {
                 self.attempts[outcome as usize].increment(1);
                 self.runs.record(ran.as_seconds());
             }
-            Tally::Promoted => self.promotions.increment(1),
-            Tally::Late => self.late.increment(1),
+            Metric::Promoted => self.promotions.increment(1),
+            Metric::Late => self.late.increment(1),
         }
         self.upkeep();
     }

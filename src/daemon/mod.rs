@@ -3,33 +3,18 @@
 //! One thread runs the loop, the HTTP server and the link to the runner; another writes the store; large requests and
 //! reads of the store borrow more.
 
-mod clock;
 #[cfg(feature = "cluster")]
 mod cluster;
-mod committer;
-mod core;
-mod event_index;
+mod event_loop;
 mod events;
 mod http;
-mod launch;
-mod link;
-mod listener;
-pub mod logging;
-mod mailbox;
 mod metrics;
-mod notifier;
-mod options;
-mod outbox;
-mod own_runner;
 mod process;
 pub mod restore;
 mod room;
 mod runners;
-mod service;
-mod shared_blobs;
-mod watchers;
 
-use std::{env, io, sync::Arc, time::Duration};
+use std::{env, io, sync::Arc, time::Duration as StdDuration};
 
 use anyhow::{Result, anyhow};
 use nix::sys::stat::{Mode, umask};
@@ -38,16 +23,20 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 #[cfg(feature = "cluster")]
 pub use self::cluster::certificates::make as make_certificates;
+pub use self::process::{is_using, logging, options::Options};
 use self::{
-    clock::Alarm,
-    core::Core,
+    event_loop::{
+        Core,
+        clock::Alarm,
+        committer,
+        mailbox::{Command, Mailbox},
+    },
     http::{App, Backup, Role, Scrapes},
-    mailbox::{Letter, Mailbox},
-    process::Process,
+    process::{Process, service},
     room::Room,
+    runners::link,
 };
-pub use self::{options::Options, process::is_using};
-use crate::model::{Node, Span, Time, Wall};
+use crate::model::{Duration, Node, SteadyTime, WallTime};
 
 pub fn main(options: Options) -> Result<()> {
     logging::start();
@@ -78,14 +67,14 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let advise = |error: crate::store::Error| anyhow!(error.advice(&folder));
 
     let mut writer = service::open_store(&folder, &process.socket)?;
-    let (room, (mailbox, letters)) = (Room::new(writer.store().clone(), None), Mailbox::new());
+    let (room, (mailbox, commands)) = (Room::new(writer.store().clone(), None), Mailbox::new());
     let backup = Arc::new(Backup::default());
     let app = Arc::new(App::new(mailbox.clone(), room.clone(), Role::Alone(backup.clone())));
     let commit = move |entries| writer.apply(writer.resolve(entries)?).inspect(|()| backup.changed.notify_one());
     let batches = committer::start(commit, mailbox.clone())?;
     let mut core = Core::recover(room, batches, process.settings.clone(), app.user.clone()).map_err(advise)?;
     service::return_memory();
-    let counts = core.survey().counts();
+    let counts = core.queries().counts();
 
     let router = http::router(app.clone());
     let scrapes = Scrapes::start(router.clone(), process.settings.metrics).await;
@@ -106,11 +95,11 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     });
 
     let core = tokio::select! {
-        ended = tokio::spawn(run(core, letters, Alarm::new()?)) => ended??.map_err(advise)?,
+        ended = tokio::spawn(run(core, commands, Alarm::new()?)) => ended??.map_err(advise)?,
         Ok(Err(error)) = serve => return Err(error),
     };
     process.finish().await;
-    log::info!("stopped, with {}", core.survey().counts());
+    log::info!("stopped, with {}", core.queries().counts());
     // Taking a million tasks apart would only delay the next daemon.
     std::mem::forget(core);
     Ok(())
@@ -120,23 +109,23 @@ async fn serve_alone(mut process: Process) -> Result<()> {
 async fn await_runner(mailbox: &Mailbox) {
     let connected = async {
         while mailbox.ask(|core| Ok(core.runners.sessions().next().is_none())).await == Ok(true) {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            tokio::time::sleep(StdDuration::from_millis(1)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(10), connected).await.ok();
+    tokio::time::timeout(StdDuration::from_secs(10), connected).await.ok();
 }
 
 /// The loop. It gives the core back once it has stopped, or says why the store failed.
 async fn run(
     mut core: Core,
-    mut mailbox: UnboundedReceiver<Letter>,
+    mut mailbox: UnboundedReceiver<Command>,
     mut alarm: Alarm,
 ) -> io::Result<crate::store::Result<Core>> {
-    const LETTERS_PER_TURN: usize = 1024;
-    let watchdog = sd_notify::watchdog_enabled().map(|limit| Span::from(limit / 3));
-    let (mut letters, mut next_feed) = (Vec::new(), watchdog.map(|_| Time::MIN));
+    const COMMANDS_PER_TURN: usize = 1024;
+    let watchdog = sd_notify::watchdog_enabled().map(|limit| Duration::from(limit / 3));
+    let (mut commands, mut next_feed) = (Vec::new(), watchdog.map(|_| SteadyTime::MIN));
     loop {
-        let wake = match core.turn(letters.drain(..)) {
+        let wake = match core.turn(commands.drain(..)) {
             Ok(_) if core.has_stopped() => return Ok(Ok(core)),
             Ok(wake) => wake,
             Err(error) => return Ok(Err(error)),
@@ -149,13 +138,13 @@ async fn run(
         let due = async {
             match wake {
                 Some(wake) if wake <= core.now.steady => tokio::task::yield_now().await,
-                _ => alarm.ring(wake.map_or(Wall(i64::MAX), |wake| core.now.wall_of(wake))).await?,
+                _ => alarm.ring(wake.map_or(WallTime(i64::MAX), |wake| core.now.wall_of(wake))).await?,
             }
             io::Result::Ok(())
         };
         tokio::select! {
             biased;
-            _ = mailbox.recv_many(&mut letters, LETTERS_PER_TURN) => {}
+            _ = mailbox.recv_many(&mut commands, COMMANDS_PER_TURN) => {}
             rung = due => rung?,
         }
     }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::runner::LogFormat;
 use crate::model::{
-    Command, Counts, Cpus, Id, Node, Outcome, Overlap, Owner, Plan, Queue, Reason, Refusal, Selection, Span, State,
-    TaskSpec, Topic, Wall,
+    Command, Counts, Cpus, Duration, Id, Node, Outcome, Overlap, Owner, Plan, Queue, Reason, Refusal, Selection, State,
+    TaskSpec, Topic, WallTime,
 };
 
 /// Every answer with a 4xx or 5xx status.
@@ -60,11 +60,11 @@ pub struct TaskView {
     pub queue: Queue,
     pub command: Option<Command>,
     pub late: bool,
-    pub submitted_at: Wall,
+    pub submitted_at: WallTime,
     /// When its tolerance ends, or would have. Missing without `within`, or while that is not known yet.
-    pub start_by: Option<Wall>,
+    pub start_by: Option<WallTime>,
     /// While it is paused: since when.
-    pub paused_at: Option<Wall>,
+    pub paused_at: Option<WallTime>,
     pub attempts: Vec<AttemptView>,
     /// Why it is not running. Only `GET /v1/tasks/{id}` forecasts a start, and a submission's answer has no reason.
     pub reason: Option<Reason>,
@@ -77,8 +77,8 @@ pub struct AttemptView {
     pub number: u32,
     pub node: Node,
     pub cpus: Cpus,
-    pub started_at: Wall,
-    pub finished_at: Option<Wall>,
+    pub started_at: WallTime,
+    pub finished_at: Option<WallTime>,
     pub outcome: Option<Outcome>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -131,8 +131,8 @@ pub struct JobView {
     /// The schedule of its name submitted it.
     pub periodic: bool,
     pub state: State,
-    pub submitted_at: Wall,
-    pub finished_at: Option<Wall>,
+    pub submitted_at: WallTime,
+    pub finished_at: Option<WallTime>,
     pub tasks: Counts,
 }
 
@@ -209,8 +209,8 @@ pub struct Wait {
     /// Tasks and jobs. Without any, all of the caller's tasks.
     pub ids: Vec<Id>,
     /// Without ids: leave out tasks that had ended by this time.
-    pub since: Option<Wall>,
-    pub timeout: Option<Span>,
+    pub since: Option<WallTime>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -226,8 +226,8 @@ pub struct Status {
     pub pid: u32,
     /// The caller.
     pub user: Owner,
-    pub now: Wall,
-    pub started_at: Wall,
+    pub now: WallTime,
+    pub started_at: WallTime,
     /// Whether systemd runs the daemon, and so will start it again.
     pub supervised: bool,
     pub cpus_budget: f64,
@@ -307,14 +307,14 @@ pub struct RemoveNodeQuery {
 pub struct Forecast {
     pub tasks: Vec<ForecastTask>,
     /// The configured peak hours, as start and end, from a day ago to a week ahead.
-    pub peak_hours: Vec<(Wall, Wall)>,
+    pub peak_hours: Vec<(WallTime, WallTime)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ForecastTask {
     pub task: TaskView,
-    pub start: Wall,
-    pub end: Wall,
+    pub start: WallTime,
+    pub end: WallTime,
 }
 
 /// From `GET /v1/schedules/{name}`, and `POST /v1/schedules/{name}/pause` and `/resume`. `POST …/run` answers with
@@ -330,7 +330,7 @@ pub struct ScheduleView {
     pub paused: bool,
     /// A firing waits for the last run to finish.
     pub pending: bool,
-    pub next: Option<Wall>,
+    pub next: Option<WallTime>,
     /// Its latest jobs, the newest first.
     pub runs: Vec<JobView>,
     /// The command of its first task, and how many tasks it has.
@@ -369,7 +369,7 @@ pub struct EventQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub number: u64,
-    pub at: Wall,
+    pub at: WallTime,
     pub owner: Owner,
     pub topic: Topic,
     pub task: Option<Id>,

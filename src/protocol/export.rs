@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::AttemptView;
-use crate::model::{Env, Id, JobSpec, Owner, Queue, Span, State, TaskSpec, Wall};
+use crate::model::{Duration, Env, Id, JobSpec, Owner, Queue, State, TaskSpec, WallTime};
 
 /// In version 1, a task with locks or from a schedule left out `pausable` where that was false.
 pub const VERSION: u32 = 2;
@@ -55,7 +55,7 @@ pub struct ExportedTask {
     pub id: Id,
     pub job: Option<Id>,
     pub owner: Owner,
-    pub submitted_at: Wall,
+    pub submitted_at: WallTime,
     /// A schedule submitted it.
     pub periodic: bool,
     /// Dependencies are ids of tasks and jobs. One in `after` that is not in the file counts as not having succeeded.
@@ -68,9 +68,9 @@ pub struct ExportedTask {
     pub state: State,
     pub queue: Queue,
     /// When it entered that state or, while it is waiting, the earliest that it may be queued.
-    pub since: Wall,
+    pub since: WallTime,
     /// The tolerance that it had used up by then.
-    pub delay: Span,
+    pub delay: Duration,
     /// Failed attempts since it was submitted or retried by hand.
     pub failures: u32,
     pub late: bool,

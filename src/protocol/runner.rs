@@ -9,8 +9,8 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::model::{
-    AttemptId, Blob, Cpus, Digest, End, Env, Id, Incarnation, Leftovers, Limits, Load, Owner, Raw, Size, Span, Usage,
-    Wall,
+    AttemptId, Blob, Cpus, Digest, Duration, End, Env, Id, Incarnation, Leftovers, Load, Owner, ProcessLimits, Raw,
+    Size, Usage, WallTime,
 };
 
 pub const VERSION: u32 = 2;
@@ -21,10 +21,10 @@ pub enum Purpose {
     Control { version: u32, epoch: u64 },
     /// The runner writes the log as `stream` frames, the last of which is `End`; with `follow`, once the attempt has
     /// ended. A log that does not exist is empty, and so is one that was not last `written` between these times.
-    Log { attempt: AttemptId, follow: bool, written: Option<(Wall, Wall)> },
+    Log { attempt: AttemptId, follow: bool, written: Option<(WallTime, WallTime)> },
     /// Comes with one descriptor: the socket of the client attached to this task, on which the runner then speaks
     /// `stream` frames, whatever happens to the daemon. The runner closes this connection once it has it.
-    Attach { task: Id, submitted: Wall, setup: bool },
+    Attach { task: Id, submitted: WallTime, setup: bool },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -69,8 +69,8 @@ pub struct Sweep {
     /// The tasks that the store no longer has, as inclusive ranges in order.
     pub gone: Vec<(Id, Id)>,
     /// A log from before this is an earlier store's, whose tasks may yet be restored. It stays until it is `keep` old.
-    pub store_created: Wall,
-    pub keep: Span,
+    pub store_created: WallTime,
+    pub keep: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,14 +90,14 @@ pub struct Launch {
     pub cpus: Cpus,
     /// Only memory that was stated.
     pub memory_limit: Option<Size>,
-    pub cap: Option<Span>,
-    pub kill_grace: Span,
+    pub cap: Option<Duration>,
+    pub kill_grace: Duration,
     pub leftovers: Leftovers,
     pub log_limit: Size,
     /// It starts once its client is attached. If none comes soon, or it goes away, the attempt is cancelled.
     pub attached: bool,
     /// When its task was submitted, which tells its client from that of another store's task with the same id.
-    pub submitted: Wall,
+    pub submitted: WallTime,
     /// The task's `env`, laid over the base.
     #[serde(default)]
     pub own_env: Option<Env>,
@@ -106,7 +106,7 @@ pub struct Launch {
     #[serde(default)]
     pub shared: [Option<Digest>; 3],
     #[serde(default)]
-    pub limits: Limits,
+    pub limits: ProcessLimits,
 }
 
 impl Launch {
@@ -128,7 +128,7 @@ pub struct Notification {
     pub command: String,
     pub env: Vec<(String, Raw)>,
     pub stdin: Raw,
-    pub time_limit: Span,
+    pub time_limit: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,7 +169,7 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finished {
     pub attempt: AttemptId,
-    pub started_at: Wall,
+    pub started_at: WallTime,
     pub end: End,
 }
 

@@ -5,8 +5,8 @@
 
 mod attempt;
 mod disk;
-mod door;
 mod link;
+mod listener;
 mod load;
 mod notification;
 mod older;
@@ -28,7 +28,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
-use self::{door::Door, poll::Poller, process::Account, server::Server, takeover::Takeover};
+use self::{listener::Listener, poll::Poller, process::Account, server::Server, takeover::Takeover};
 use crate::protocol::{paths, runner::VERSION};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -73,9 +73,9 @@ pub fn main(options: Options) -> anyhow::Result<()> {
     };
     // The socket's file stays at exit: on a disk with no inodes left, the next runner can reuse its inode.
     let poller = Poller::new()?;
-    let door = Door::new(&poller, &socket, inherited, daemon, descriptors);
-    let door = door.with_context(|| format!("cannot listen on {}", socket.display()))?;
-    let server = Server::new(poller, door, signals, descriptors, &state, &named, &options)?;
+    let listener = Listener::new(&poller, &socket, inherited, daemon, descriptors);
+    let listener = listener.with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let server = Server::new(poller, listener, signals, descriptors, &state, &named, &options)?;
     takeover.into_iter().for_each(Takeover::complete);
     server.run()
 }

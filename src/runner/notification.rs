@@ -1,7 +1,7 @@
 //! Notify commands run as attempts that no task has: number 0, which no real attempt uses.
 
 use crate::{
-    model::{AttemptId, Cpus, End, Id, Leftovers, Limits, Outcome, Size, Span, Wall, printable},
+    model::{AttemptId, Cpus, Duration, End, Id, Leftovers, Outcome, ProcessLimits, Size, WallTime, printable},
     protocol::runner::{Launch, Notification},
 };
 
@@ -24,13 +24,13 @@ pub fn launch(notification: Notification, serial: u64) -> Launch {
         cpus: Cpus::ONE,
         memory_limit: None,
         cap: Some(notification.time_limit),
-        kill_grace: Span::SECOND,
+        kill_grace: Duration::SECOND,
         // `mail` and its like deliver in the background.
         leftovers: Leftovers::Keep,
         log_limit: Size::ZERO,
         attached: false,
-        limits: Limits::default(),
-        submitted: Wall::default(),
+        limits: ProcessLimits::default(),
+        submitted: WallTime::default(),
     }
 }
 

@@ -14,8 +14,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     Options,
     disk::Disk,
-    door::Door,
     link::Link,
+    listener::Listener,
     load::{self, Sampler},
     notification::{self, is_notification},
     older::OlderRunner,
@@ -65,7 +65,7 @@ impl Control {
 
 pub struct Server {
     poller: Poller,
-    door: Door,
+    listener: Listener,
     signals: Watched<SignalFd>,
     disk: Disk<Done>,
     supervisor: Supervisor,
@@ -96,7 +96,7 @@ pub struct Server {
 impl Server {
     pub fn new(
         poller: Poller,
-        door: Door,
+        listener: Listener,
         signals: SignalFd,
         descriptors: Descriptors,
         state: &Path,
@@ -124,7 +124,7 @@ impl Server {
             results,
             disk: Disk::new(&poller)?,
             poller,
-            door,
+            listener,
             signals,
             sampler: Sampler::default(),
             readers: Readers::new(&logs),
@@ -147,7 +147,7 @@ impl Server {
 
     pub fn run(mut self) -> anyhow::Result<()> {
         while !self.is_done() {
-            let own = [self.door.next_wake(), self.results.retry_at, self.sampler.due, self.expects_daemon_until];
+            let own = [self.listener.next_wake(), self.results.retry_at, self.sampler.due, self.expects_daemon_until];
             let others = [self.supervisor.next_wake(), self.older.as_ref().map(|older| older.check_at)];
             let events = self.poller.wait(own.into_iter().chain(others).flatten().min())?;
             let now = Instant::now();
@@ -168,7 +168,7 @@ impl Server {
     }
 
     fn is_done(&self) -> bool {
-        let expected = self.control.is_some() || self.expects_daemon_until.is_some() || !self.door.is_quiet();
+        let expected = self.control.is_some() || self.expects_daemon_until.is_some() || !self.listener.is_quiet();
         let needed = expected || self.supervisor.has_dependants() || self.results.retry_at.is_some();
         // Under systemd, the older runner would be killed at this one's exit.
         let is_idle = !self.supervisor.has_attempts() && self.older.is_none() && self.disk.is_idle();
@@ -178,11 +178,11 @@ impl Server {
     fn handle(&mut self, source: Source, key: u64, ready: Ready, now: Instant) {
         match source {
             Source::Signals | Source::Older => {}
-            Source::SocketFile => self.door.check_file_soon(now),
-            Source::Listener => self.door.accept(self.control.is_none()),
+            Source::SocketFile => self.listener.check_file_soon(now),
+            Source::Listener => self.listener.accept(self.control.is_none()),
             Source::Control => _ = self.take_requests(now),
             Source::Newcomer => {
-                if let Some((purpose, link, descriptor)) = self.door.greet(key, self.scratch) {
+                if let Some((purpose, link, descriptor)) = self.listener.greet(key, self.scratch) {
                     self.admit(purpose, link, descriptor, key, now);
                 }
             }
@@ -340,7 +340,7 @@ impl Server {
 
     /// All that follows from a round of events and from the time.
     fn settle(&mut self, now: Instant) {
-        self.door.tick(now);
+        self.listener.tick(now);
         self.expects_daemon_until.take_if(|until| *until <= now);
         self.supervisor.tick(now, self.scratch);
         self.tend_older(now);

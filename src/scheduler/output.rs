@@ -1,6 +1,6 @@
 //! What comes out of the scheduler.
 
-use crate::model::{Attempt, AttemptId, Change, Id, Node, Notice, Outcome, Queue, Refusal, Span};
+use crate::model::{Attempt, AttemptId, Change, Duration, Id, Node, Notice, Outcome, Queue, Refusal};
 
 /// The caller's own number for a request, under which its answer comes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,8 +26,8 @@ impl Output {
 #[derive(Debug)]
 pub enum Action {
     Submitted(Ticket, Result<Accepted, Refusal>),
-    /// With the number of tasks that the order applied to.
-    Ordered(Ticket, Result<u64, Refusal>),
+    /// With the number of tasks that the operation applied to.
+    Applied(Ticket, Result<u64, Refusal>),
     /// For the runner of its placement's node. If that is not connected, dropping this and the next three is safe:
     /// reconciling repeats them.
     Start(Box<Attempt>),
@@ -42,7 +42,7 @@ pub enum Action {
     Ended(Id),
     /// To be stored as an event in the same commit.
     Tell(Box<Notice>),
-    Count(Tally),
+    Count(Metric),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,12 +56,12 @@ pub struct Accepted {
 
 /// Something for the metrics.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tally {
+pub enum Metric {
     Submitted(Queue, u64),
     /// With the time that it was queued for.
-    Started(Queue, Span),
+    Started(Queue, Duration),
     /// With the time that it ran for.
-    Finished(Outcome, Span),
+    Finished(Outcome, Duration),
     Promoted,
     Late,
 }

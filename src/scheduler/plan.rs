@@ -2,35 +2,35 @@
 
 use std::sync::Arc;
 
-use super::{replay::Replay, staging::UNKNOWN_RUN_TIME};
+use super::{intake::staging::UNKNOWN_RUN_TIME, replay::Replay};
 use crate::model::{
-    Capacity, Cpus, Draft, MAX_MEMORY, Node, Peak, Plan, PlannedTask, Refusal, Settings, Size, Span, Submission,
-    Target, Terms, Wall, check_memory,
+    Capacity, Cpus, Duration, MAX_MEMORY, NewTask, Node, Peak, Plan, PlannedTask, Refusal, Requirements, Settings,
+    Size, Submission, Target, WallTime, check_memory,
 };
 
 /// `estimates` has one for each task. With `cpus`, the job has a machine of that size to itself; without, every task
 /// starts when its dependencies end.
-pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cpus>) -> Result<Plan, Refusal> {
-    let drafts = &submission.tasks;
+pub fn plan(submission: &Submission, estimates: &[Option<Duration>], cpus: Option<Cpus>) -> Result<Plan, Refusal> {
+    let new_tasks = &submission.tasks;
     let names = names(submission, cpus.is_some())?;
     let runs: Vec<_> = estimates.iter().map(|estimate| estimate.unwrap_or(UNKNOWN_RUN_TIME)).collect();
-    let (mut waves, mut ends) = (vec![0; drafts.len()], vec![Span::ZERO; drafts.len()]);
+    let (mut waves, mut ends) = (vec![0; new_tasks.len()], vec![Duration::ZERO; new_tasks.len()]);
     for index in submission.order.iter().map(|index| *index as usize) {
-        waves[index] = drafts[index].siblings().map(|parent| waves[parent] + 1).max().unwrap_or(0);
-        ends[index] = drafts[index].siblings().map(|parent| ends[parent]).max().unwrap_or_default() + runs[index];
+        waves[index] = new_tasks[index].siblings().map(|parent| waves[parent] + 1).max().unwrap_or(0);
+        ends[index] = new_tasks[index].siblings().map(|parent| ends[parent]).max().unwrap_or_default() + runs[index];
     }
-    let critical = critical_path(drafts, &ends);
+    let critical = critical_path(new_tasks, &ends);
     if let Some(cpus) = cpus.filter(|cpus| *cpus != Cpus::ALL) {
         ends = ends_on(cpus, submission, &runs)?;
     }
 
-    let planned = |(index, (draft, name)): (usize, (&Draft, String))| {
+    let planned = |(index, (new_task, name)): (usize, (&NewTask, String))| {
         let after = |wanted| {
             let sibling = |(target, any): &(Target, bool)| match target {
                 Target::Sibling(parent) if *any == wanted => Some(*parent),
                 _ => None,
             };
-            draft.after.iter().filter_map(sibling).collect()
+            new_task.after.iter().filter_map(sibling).collect()
         };
         PlannedTask {
             name,
@@ -47,7 +47,7 @@ pub fn plan(submission: &Submission, estimates: &[Option<Span>], cpus: Option<Cp
         waves: vec![Vec::new(); waves.iter().max().map_or(0, |last| *last as usize + 1)],
         critical_path: Vec::new(),
         makespan_seconds: ends.iter().max().map_or(0.0, |end| end.as_seconds()),
-        tasks: drafts.iter().zip(names).enumerate().map(planned).collect(),
+        tasks: new_tasks.iter().zip(names).enumerate().map(planned).collect(),
     };
     for task in &plan.tasks {
         plan.waves[task.wave as usize].push(task.name.clone());
@@ -65,8 +65,8 @@ fn names(submission: &Submission, is_replayed: bool) -> Result<Vec<String>, Refu
     /// A name is in the plan up to three times, and then as often in the answer, where it may need escapes.
     const NAME_COPIES: usize = 7;
     let mut memory = submission.footprint.memory.scaled(if is_replayed { 2.0 } else { 1.0 });
-    let name = |Draft { body, .. }: &Draft| {
-        let name = body.name.clone().unwrap_or_else(|| body.command.to_string());
+    let name = |NewTask { exec, .. }: &NewTask| {
+        let name = exec.name.clone().unwrap_or_else(|| exec.command.to_string());
         memory += Size((TASK_MEMORY + NAME_COPIES * name.escape_debug().count()) as u64);
         check_memory("the plan of this job", memory, MAX_MEMORY).map(|()| name)
     };
@@ -74,40 +74,42 @@ fn names(submission: &Submission, is_replayed: bool) -> Result<Vec<String>, Refu
 }
 
 /// From its last task back. Of equal paths, the one written first.
-fn critical_path(drafts: &[Draft], ends: &[Span]) -> Vec<usize> {
+fn critical_path(new_tasks: &[NewTask], ends: &[Duration]) -> Vec<usize> {
     let latest = |index: &usize| (ends[*index], std::cmp::Reverse(*index));
-    let last = (0..drafts.len()).max_by_key(latest);
-    std::iter::successors(last, |index| drafts[*index].siblings().max_by_key(latest)).collect()
+    let last = (0..new_tasks.len()).max_by_key(latest);
+    std::iter::successors(last, |index| new_tasks[*index].siblings().max_by_key(latest)).collect()
 }
 
 /// When each task ends under the real scheduler, given only this many CPUs and as much of all else as it asks for.
-fn ends_on(cpus: Cpus, submission: &Submission, runs: &[Span]) -> Result<Vec<Span>, Refusal> {
+fn ends_on(cpus: Cpus, submission: &Submission, runs: &[Duration]) -> Result<Vec<Duration>, Refusal> {
     if cpus == Cpus::ZERO {
         return Err(Refusal::invalid("a plan needs more than 0 CPUs"));
     }
-    let bare = |terms: &Terms, estimate| {
-        let Terms { within, priority, cpus, ref locks, .. } = *terms;
-        Arc::new(Terms { within, priority, cpus, locks: locks.clone(), estimate, ..Terms::default() })
+    let bare = |requirements: &Requirements, estimate| {
+        let Requirements { within, priority, cpus, ref locks, .. } = *requirements;
+        Arc::new(Requirements { within, priority, cpus, locks: locks.clone(), estimate, ..Requirements::default() })
     };
-    let alone = |(draft, run): (&Draft, &Span)| Draft {
-        terms: bare(&draft.terms, Some(*run)),
+    let alone = |(new_task, run): (&NewTask, &Duration)| NewTask {
+        requirements: bare(&new_task.requirements, Some(*run)),
         at: None,
-        after: draft.after.iter().filter(|(target, _)| matches!(target, Target::Sibling(_))).copied().collect(),
-        ..draft.clone()
+        after: new_task.after.iter().filter(|(target, _)| matches!(target, Target::Sibling(_))).copied().collect(),
+        ..new_task.clone()
     };
     let job = Submission {
         tasks: Arc::new(submission.tasks.iter().zip(runs).map(alone).collect()),
-        terms: Arc::new(submission.terms.iter().map(|(terms, first)| (bare(terms, None), *first)).collect()),
+        requirements: Arc::new(
+            submission.requirements.iter().map(|(requirements, first)| (bare(requirements, None), *first)).collect(),
+        ),
         keys: Vec::new(),
         import: None,
         ..submission.clone()
     };
     let settings = Settings { peak: Peak { utilization: 1.0, hours: Vec::new() }, ..Settings::default() };
     let capacity = Capacity { cpus, memory: Size::MAX, slots: u32::MAX, ..Capacity::default() };
-    let mut replay = Replay::new(settings.into(), [(Node::local(), capacity)], Wall::default());
+    let mut replay = Replay::new(settings.into(), [(Node::local(), capacity)], WallTime::default());
     replay.submit(job, runs);
     replay.run_out().map_err(|(_, refusal)| refusal)?;
-    Ok(replay.into_traces().iter().map(|trace| trace.runs.last().map_or(Span::ZERO, |(_, end)| *end)).collect())
+    Ok(replay.into_traces().iter().map(|trace| trace.runs.last().map_or(Duration::ZERO, |(_, end)| *end)).collect())
 }
 
 #[cfg(test)]
@@ -120,7 +122,7 @@ mod tests {
     fn plan_of(tasks: Value, cpus: Option<&str>) -> Result<Plan, Refusal> {
         let job = serde_json::from_value(json!({ "defaults": { "command": "true" }, "tasks": tasks })).unwrap();
         let submission = Submission::job("alice".into(), job, false).unwrap();
-        let estimates: Vec<_> = submission.tasks.iter().map(|task| task.terms.estimate).collect();
+        let estimates: Vec<_> = submission.tasks.iter().map(|task| task.requirements.estimate).collect();
         plan(&submission, &estimates, cpus.map(|cpus| cpus.parse().unwrap()))
     }
 

@@ -5,33 +5,33 @@ use std::{
     sync::Arc,
 };
 
-use super::{Accepted, Action, RunnerState, Scheduler, Survey, Tally, Ticket, policy::FRESH};
+use super::{Accepted, Action, Metric, Queries, RunnerState, Scheduler, Ticket, policy::FRESH};
 use crate::model::{
-    Attempt, AttemptId, Capacity, Draft, End, Id, Load, Node, Now, Outcome, Refusal, Settings, Span, State, Submission,
-    Terms, Time, Usage, Wall,
+    Attempt, AttemptId, Capacity, Duration, End, Id, Load, NewTask, Node, Now, Outcome, Refusal, Requirements,
+    Settings, State, SteadyTime, Submission, Usage, WallTime,
 };
 
 /// What became of one task.
 #[derive(Clone, Debug)]
 pub struct Trace {
-    pub terms: Arc<Terms>,
+    pub requirements: Arc<Requirements>,
     /// The spans in which it ran, from the start of the replay.
-    pub runs: Vec<(Span, Span)>,
+    pub runs: Vec<(Duration, Duration)>,
     /// What it held while it ran.
     pub usage: Usage,
     /// The tolerance that it used.
-    pub delay: Span,
+    pub delay: Duration,
     pub late: bool,
     pub paused: bool,
     pub state: State,
-    runtime: Span,
+    runtime: Duration,
 }
 
 struct Process {
     attempt: Attempt,
     /// The time that it has left, while it is paused.
-    left: Span,
-    ends: Option<Time>,
+    left: Duration,
+    ends: Option<SteadyTime>,
 }
 
 #[derive(Default)]
@@ -44,13 +44,13 @@ pub struct Replay {
     scheduler: Scheduler,
     now: Now,
     machines: BTreeMap<Node, Machine>,
-    ends: BTreeSet<(Time, Id, Node)>,
+    ends: BTreeSet<(SteadyTime, Id, Node)>,
     /// What other programs use on each node.
     outside: Usage,
     /// The nodes whose load has changed since it was sampled; None if load makes no peak.
     changed: Option<BTreeSet<Node>>,
     /// When all nodes were last sampled, and whether the scheduler has wanted samples ever since.
-    sampled: (Time, bool),
+    sampled: (SteadyTime, bool),
     /// By ticket, until the scheduler has given their tasks ids.
     submitted: Vec<Vec<Trace>>,
     traces: BTreeMap<Id, Trace>,
@@ -64,8 +64,8 @@ pub type Refused = (usize, Refusal);
 
 impl Replay {
     /// Steady time starts at zero.
-    pub fn new(settings: Arc<Settings>, nodes: impl IntoIterator<Item = (Node, Capacity)>, start: Wall) -> Self {
-        let now = Now { wall: start, steady: Time(0) };
+    pub fn new(settings: Arc<Settings>, nodes: impl IntoIterator<Item = (Node, Capacity)>, start: WallTime) -> Self {
+        let now = Now { wall: start, steady: SteadyTime(0) };
         let changed = (settings.peak.utilization < 1.0).then(BTreeSet::new);
         let mut scheduler = Scheduler::new(settings);
         scheduler.restored(now);
@@ -82,7 +82,7 @@ impl Replay {
             ends: BTreeSet::new(),
             outside: Usage::default(),
             changed,
-            sampled: (Time::MIN, false),
+            sampled: (SteadyTime::MIN, false),
             submitted: Vec::new(),
             traces: BTreeMap::new(),
             unfinished: 0,
@@ -92,12 +92,12 @@ impl Replay {
     }
 
     /// The scheduler never sees `runtimes`, which has one for each task.
-    pub fn submit(&mut self, submission: Submission, runtimes: &[Span]) {
-        let trace = |(draft, runtime): (&Draft, &Span)| Trace {
-            terms: draft.terms.clone(),
+    pub fn submit(&mut self, submission: Submission, runtimes: &[Duration]) {
+        let trace = |(new_task, runtime): (&NewTask, &Duration)| Trace {
+            requirements: new_task.requirements.clone(),
             runs: Vec::new(),
             usage: Usage::default(),
-            delay: Span::ZERO,
+            delay: Duration::ZERO,
             late: false,
             paused: false,
             state: State::Waiting,
@@ -115,8 +115,8 @@ impl Replay {
     }
 
     /// Lets time go by. What happens at `time` itself is decided later, together with whatever is submitted then.
-    pub fn run_until(&mut self, time: Span) -> Result<(), Refused> {
-        let until = Time(0) + time;
+    pub fn run_until(&mut self, time: Duration) -> Result<(), Refused> {
+        let until = SteadyTime(0) + time;
         while self.now.steady < until {
             let next = self.turn()?;
             self.jump(next.map_or(until, |next| next.min(until)));
@@ -137,15 +137,15 @@ impl Replay {
         self.traces.into_values().collect()
     }
 
-    pub fn survey(&self) -> Survey<'_> {
-        self.scheduler.survey(self.now)
+    pub fn queries(&self) -> Queries<'_> {
+        self.scheduler.queries(self.now)
     }
 
-    fn elapsed(&self) -> Span {
-        self.now.steady - Time(0)
+    fn elapsed(&self) -> Duration {
+        self.now.steady - SteadyTime(0)
     }
 
-    fn jump(&mut self, to: Time) {
+    fn jump(&mut self, to: SteadyTime) {
         self.now = self.now + (to - self.now.steady);
         while self.ends.first().is_some_and(|(time, ..)| *time <= to) {
             let (_, id, node) = self.ends.pop_first().expect("it was just seen");
@@ -154,9 +154,9 @@ impl Replay {
     }
 
     /// Returns the time of the next thing to happen.
-    fn turn(&mut self) -> Result<Option<Time>, Refused> {
-        while self.scheduler.has_chores(self.now) {
-            self.scheduler.chore(self.now);
+    fn turn(&mut self) -> Result<Option<SteadyTime>, Refused> {
+        while self.scheduler.has_background_work(self.now) {
+            self.scheduler.background_step(self.now);
             self.act()?;
         }
         self.sample();
@@ -164,7 +164,7 @@ impl Replay {
         self.passes += 1;
         self.act()?;
         // The pass may have queued the first deferrable task, which waits for a sample.
-        let unsampled = self.changed.is_some() && !self.sampled.1 && self.survey().wants_load();
+        let unsampled = self.changed.is_some() && !self.sampled.1 && self.queries().wants_load();
         self.sample();
         let wake = if unsampled { Some(self.now.steady) } else { self.scheduler.next_wake(self.now) };
         Ok(wake.into_iter().chain(self.ends.first().map(|(time, ..)| *time)).min())
@@ -186,7 +186,7 @@ impl Replay {
                 Action::Pause(node, attempt) => self.pause(attempt, &node),
                 Action::Resume(node, attempt) => self.resume(attempt, &node),
                 Action::Ended(id) => self.conclude(id),
-                Action::Count(Tally::Promoted) => self.promotions += 1,
+                Action::Count(Metric::Promoted) => self.promotions += 1,
                 _ => {}
             }
         }
@@ -206,7 +206,7 @@ impl Replay {
         let (id, node) = (attempt.id, attempt.placement.node.clone());
         let trace = self.trace(id.task);
         trace.usage = Usage { cpus: attempt.placement.cpus, memory: attempt.placement.memory };
-        let left = trace.runtime.min(trace.terms.cap.unwrap_or(Span::MAX));
+        let left = trace.runtime.min(trace.requirements.cap.unwrap_or(Duration::MAX));
         self.processes(&node).insert(id.task, Process { attempt, left, ends: None });
         self.resume(id, &node);
     }
@@ -232,8 +232,8 @@ impl Replay {
 
     fn finish(&mut self, id: Id, node: &Node) {
         let Process { attempt, .. } = self.processes(node).remove(&id).expect("it has started");
-        let Trace { terms, runtime, .. } = &self.traces[&id];
-        let ran = terms.cap.map_or(*runtime, |cap| cap.min(*runtime));
+        let Trace { requirements, runtime, .. } = &self.traces[&id];
+        let ran = requirements.cap.map_or(*runtime, |cap| cap.min(*runtime));
         let outcome = if ran < *runtime { Outcome::Cap } else { Outcome::Success };
         let (cpu, peak_memory) = (ran.scaled(attempt.placement.cpus.count()), attempt.placement.memory);
         let end = End { ran, cpu, peak_memory, ..End::bare(self.now.wall, outcome) };
@@ -241,7 +241,7 @@ impl Replay {
     }
 
     fn conclude(&mut self, id: Id) {
-        let Some(task) = self.survey().task(id) else { return };
+        let Some(task) = self.queries().task(id) else { return };
         // A task that is blocked from the start ends before its submission is answered.
         if let Some(trace) = self.traces.get_mut(&id) {
             (trace.delay, trace.late, trace.state) = (task.progress.delay, task.progress.late, task.progress.state);
@@ -251,7 +251,7 @@ impl Replay {
 
     /// Runners sample every second. Here nothing changes between events, so a sample at each change says as much.
     fn sample(&mut self) {
-        let wanted = self.survey().wants_load();
+        let wanted = self.queries().wants_load();
         let Some(changed) = &mut self.changed else { return };
         if wanted && !self.sampled.1 && self.sampled.0 + FRESH < self.now.steady {
             changed.extend(self.machines.keys().cloned());

@@ -96,8 +96,8 @@ pub fn simulate(file: &str, bytes: &[u8], settings: Settings, nodes: u32) -> Res
         match entry.event {
             Event::Load(usage) => replay.set_outside_load(usage),
             Event::Submission(submission, runtimes) => {
-                let names = submission.tasks.iter().map(|task| &task.body);
-                let names = names.map(|body| body.name.clone().unwrap_or_else(|| body.command.to_string()));
+                let names = submission.tasks.iter().map(|task| &task.exec);
+                let names = names.map(|exec| exec.name.clone().unwrap_or_else(|| exec.command.to_string()));
                 titles.extend(names.map(|name| (name, submission.owner.clone())));
                 lines.push(entry.line);
                 replay.submit(*submission, &runtimes);

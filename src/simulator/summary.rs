@@ -5,14 +5,14 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use crate::{
-    model::{Capacity, Settings, Span, State},
+    model::{Capacity, Duration, Settings, State},
     scheduler::replay::Trace,
 };
 
 pub struct Effort {
     pub promotions: u64,
     pub passes: u64,
-    pub took: Span,
+    pub took: Duration,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,13 +50,14 @@ impl Summary {
         let count = |test: fn(&Trace) -> bool| traces.iter().filter(|trace| test(trace)).count();
         let makespan = traces.iter().filter_map(|trace| Some(trace.runs.last()?.1)).max().unwrap_or_default();
         let utilization = |amount: fn(&Trace) -> f64, budget: f64| {
-            let ran = |trace: &Trace| trace.runs.iter().map(|(start, end)| *end - *start).sum::<Span>().as_seconds();
+            let ran =
+                |trace: &Trace| trace.runs.iter().map(|(start, end)| *end - *start).sum::<Duration>().as_seconds();
             let used: f64 = traces.iter().map(|trace| amount(trace) * ran(trace)).sum();
-            used / (budget * f64::from(nodes) * makespan.max(Span(1)).as_seconds())
+            used / (budget * f64::from(nodes) * makespan.max(Duration(1)).as_seconds())
         };
         let lateness =
-            traces.iter().filter(|trace| trace.late).filter_map(|trace| Some(trace.delay - trace.terms.within?));
-        let queue = |trace: &Trace| match trace.terms.within {
+            traces.iter().filter(|trace| trace.late).filter_map(|trace| Some(trace.delay - trace.requirements.within?));
+        let queue = |trace: &Trace| match trace.requirements.within {
             Some(within) if within <= settings.urgent_within => "urgent",
             Some(_) => "deferrable",
             None => "no within",
@@ -97,7 +98,7 @@ impl Waits {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let time = |seconds: f64| Span::from_seconds(seconds).rounded().to_string();
+        let time = |seconds: f64| Duration::from_seconds(seconds).rounded().to_string();
         let percent = |part: usize, whole: usize| 100.0 * part as f64 / whole.max(1) as f64;
         writeln!(f, "tasks        {} in {}", self.tasks, time(self.makespan_seconds))?;
         write!(f, "late         {} ({:.1}%)", self.late, percent(self.late, self.tasks))?;

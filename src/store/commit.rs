@@ -11,16 +11,18 @@ use sled::IVec;
 use super::{
     ClockReading, Logged, Result,
     keys::{self, Key},
-    records::{self, BodyRecord, TaskRecord},
+    records::{self, ExecRecord, TaskRecord},
     values::{self, Value},
     view::{View, Writes},
 };
-use crate::model::{Attempt, AttemptId, Blob, Change, Digest, Id, Invocation, Notice, Outline, Raw, Task, Time};
+use crate::model::{
+    Attempt, AttemptId, Blob, Change, Digest, Id, Invocation, Notice, Raw, SteadyTime, Task, TaskHeader,
+};
 
 #[derive(Clone, Debug)]
-pub enum Entry {
+pub enum Update {
     Change(Change),
-    Event(u64, Time, Box<Notice>),
+    Event(u64, SteadyTime, Box<Notice>),
     RemoveEvents(RangeInclusive<u64>),
     /// Notify commands are done with every event up to this one.
     Notified(u64),
@@ -48,21 +50,21 @@ impl<'a> Resolver<'a> {
         Self { before, writes: Writes::new(), references: HashMap::new() }
     }
 
-    pub fn add(&mut self, entry: Entry) -> Result<()> {
+    pub fn add(&mut self, entry: Update) -> Result<()> {
         match entry {
-            Entry::Change(change) => self.change(change)?,
-            Entry::Event(number, steady, notice) => {
-                let task = notice.task.map(|id| self.body(id)).transpose()?.flatten();
+            Update::Change(change) => self.change(change)?,
+            Update::Event(number, steady, notice) => {
+                let task = notice.task.map(|id| self.exec(id)).transpose()?.flatten();
                 self.put(keys::numbered(keys::EVENT, number), &Logged::new(*notice, steady, task));
             }
-            Entry::RemoveEvents(numbers) => {
+            Update::RemoveEvents(numbers) => {
                 self.delete_range(
                     keys::numbered(keys::EVENT, *numbers.start()),
                     keys::numbered(keys::EVENT, *numbers.end()),
                 )?;
             }
-            Entry::Notified(number) => self.put(vec![keys::NOTIFIED], &number),
-            Entry::Clock(reading) => self.put(vec![keys::CLOCK], &reading),
+            Update::Notified(number) => self.put(vec![keys::NOTIFIED], &number),
+            Update::Clock(reading) => self.put(vec![keys::CLOCK], &reading),
         }
         Ok(())
     }
@@ -85,7 +87,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn change(&mut self, change: Change) -> Result<()> {
-        let order = |number| keys::numbered(keys::ORDER, number);
+        let bulk = |number| keys::numbered(keys::BULK_OPERATION, number);
         match change {
             Change::LastId(id) => self.put(vec![keys::LAST_ID], &id),
             Change::Job(job) => self.put(keys::numbered(keys::JOB, job.id.0), &job),
@@ -93,17 +95,17 @@ impl<'a> Resolver<'a> {
             Change::Task(task) => self.put_task(&task),
             Change::Edit(task) => {
                 self.note_what_ran(&task)?;
-                self.release(task.outline.id)?;
-                self.clear_parts(&keys::definition(keys::task(task.outline.id)))?;
+                self.release(task.header.id)?;
+                self.clear_parts(&keys::definition(keys::task(task.header.id)))?;
                 self.put_task(&task);
             }
             Change::Dependencies(id, after) => {
                 let key = keys::definition(keys::task(id));
-                if let Some((outline, body)) = self.get::<TaskRecord>(&key)? {
-                    self.replace(key, &(Outline { after, ..outline }, body))?;
+                if let Some((header, exec)) = self.get::<TaskRecord>(&key)? {
+                    self.replace(key, &(TaskHeader { after, ..header }, exec))?;
                 }
             }
-            Change::Progress(id, progress) => self.put(keys::standing(keys::task(id)), &progress),
+            Change::Progress(id, progress) => self.put(keys::status(keys::task(id)), &progress),
             Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,
             Change::RemoveAttempt(id) => self.delete(keys::attempt(id))?,
             Change::RemoveTask(id) => {
@@ -119,34 +121,34 @@ impl<'a> Resolver<'a> {
                 self.replace(keys::definition(group), &(owner, document))?;
             }
             Change::Firings(owner, name, firings) => {
-                self.replace(keys::standing(keys::schedule(&owner, &name)), &firings)?;
+                self.replace(keys::status(keys::schedule(&owner, &name)), &firings)?;
             }
             Change::RemoveSchedule(owner, name) => self.delete(keys::schedule(&owner, &name))?,
-            Change::Order(intent) => self.replace(keys::definition(order(intent.number)), &intent)?,
-            Change::OrderCursor(number, id) => self.put(keys::standing(order(number)), &id),
-            Change::RemoveOrder(number) => self.delete(order(number))?,
-            Change::Lesson(digest, lesson) => self.put(keys::digested(keys::LESSON, digest), &lesson),
-            Change::RemoveLesson(digest) => self.delete(keys::digested(keys::LESSON, digest))?,
+            Change::BulkOperation(intent) => self.replace(keys::definition(bulk(intent.number)), &intent)?,
+            Change::BulkCursor(number, id) => self.put(keys::status(bulk(number)), &id),
+            Change::RemoveBulkOperation(number) => self.delete(bulk(number))?,
+            Change::RunStats(digest, stats) => self.put(keys::digested(keys::RUN_STATS, digest), &stats),
+            Change::RemoveRunStats(digest) => self.delete(keys::digested(keys::RUN_STATS, digest))?,
             Change::Drained(drained) => self.replace(vec![keys::DRAINED], &drained)?,
         }
         Ok(())
     }
 
-    fn put_task(&mut self, Task { outline, body }: &Task) {
-        for blob in records::blobs(body).into_iter().flatten() {
+    fn put_task(&mut self, Task { header, exec }: &Task) {
+        for blob in records::blobs(exec).into_iter().flatten() {
             let (gained, bytes) = self.references.entry(blob.digest()).or_default();
             *gained += 1;
             bytes.get_or_insert_with(|| blob.clone());
         }
-        self.put(keys::definition(keys::task(outline.id)), &(outline, BodyRecord::of(body)));
+        self.put(keys::definition(keys::task(header.id)), &(header, ExecRecord::of(exec)));
     }
 
     /// Before an edit, copies a task's command into its attempts, which would otherwise appear under the new one.
     fn note_what_ran(&mut self, edited: &Task) -> Result<()> {
-        let (id, new) = (edited.outline.id, BodyRecord::of(&edited.body));
+        let (id, new) = (edited.header.id, ExecRecord::of(&edited.exec));
         let runs_otherwise =
-            |old: &BodyRecord| (&old.command, &old.cwd, old.blobs) != (&new.command, &new.cwd, new.blobs);
-        let Some(old) = self.body(id)?.filter(runs_otherwise) else { return Ok(()) };
+            |old: &ExecRecord| (&old.command, &old.cwd, old.blobs) != (&new.command, &new.cwd, new.blobs);
+        let Some(old) = self.exec(id)?.filter(runs_otherwise) else { return Ok(()) };
         let ran = Box::new(Invocation { command: old.command.into_owned(), cwd: old.cwd.into_owned() });
         let [first, end] = [0, u32::MAX].map(|number| keys::attempt(AttemptId::new(id, number)));
         let stored = self.before.range(&first, &end).map(|pair| Ok(pair?.0.to_vec()));
@@ -163,14 +165,14 @@ impl<'a> Resolver<'a> {
 
     /// Gives up the blobs of a task, if there is such a task.
     fn release(&mut self, id: Id) -> Result<()> {
-        for digest in self.body(id)?.into_iter().flat_map(|body| body.blobs).flatten() {
+        for digest in self.exec(id)?.into_iter().flat_map(|exec| exec.blobs).flatten() {
             self.references.entry(digest).or_default().0 -= 1;
         }
         Ok(())
     }
 
-    fn body(&self, id: Id) -> Result<Option<BodyRecord<'static>>> {
-        Ok(self.get::<TaskRecord>(&keys::definition(keys::task(id)))?.map(|(_, body)| body))
+    fn exec(&self, id: Id) -> Result<Option<ExecRecord<'static>>> {
+        Ok(self.get::<TaskRecord>(&keys::definition(keys::task(id)))?.map(|(_, exec)| exec))
     }
 
     fn raw(&self, key: &[u8]) -> Result<Option<IVec>> {

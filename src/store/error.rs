@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use crate::model::{Command, Raw, Wall};
+use crate::model::{Command, Raw, WallTime};
 
 /// The file in a store's folder in which the daemon keeps a recent export.
 pub const EXPORT: &str = "export.jsonl";
@@ -57,7 +57,7 @@ fn restoring(folder: &Path) -> Option<String> {
     let made = chrono::DateTime::<chrono::Utc>::from(folder.join(EXPORT).metadata().ok()?.modified().ok()?);
     let state = Raw::from(folder.parent()?.as_os_str().to_owned());
     let command = Command::Exact(vec!["duly".into(), "restore".into(), "--state".into(), state]);
-    let made = Wall::from(made).brief(Wall::now());
+    let made = WallTime::from(made).brief(WallTime::now());
     Some(format!("To set it aside and go on from the backup that duly made at {made}, run `{command}`"))
 }
 

@@ -8,46 +8,57 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Entry, Error, Result, Stored, Writer, keys, values};
+use super::{Error, Result, Stored, Update, Writer, keys, values};
 use crate::model::{self, AttemptId, Change, Incarnation, Node, Placement, Raw};
 
 type Id = u64;
-type Span = u64;
+type Duration = u64;
 type Size = u64;
 type Cpus = u32;
-type Time = i64;
-type Now = (Time, Time);
+type SteadyTime = i64;
+type Now = (SteadyTime, SteadyTime);
 type Digest = [u8; 16];
 type Text = Option<String>;
 
-type Outline = (Id, Option<Id>, String, Now, bool, Terms, Option<Time>, Vec<(Id, bool, Span)>, (u64, u64), Span);
-type Body = (Text, Command, Text, Option<Raw>, Option<u32>, [Option<Digest>; 3], Text, Leftovers, Span, bool);
-type Progress = (State, Queue, Time, Span, u32, u32, bool, bool, bool);
-type Attempt = ((Id, u32), u64, (String, Cpus, Size, Vec<(String, Vec<String>)>), Time, Option<End>);
-type End = (Time, Outcome, Option<i32>, Option<i32>, Span, Span, Size, u32, Size, Size, Text);
+type TaskHeader = (
+    Id,
+    Option<Id>,
+    String,
+    Now,
+    bool,
+    Requirements,
+    Option<SteadyTime>,
+    Vec<(Id, bool, Duration)>,
+    (u64, u64),
+    Duration,
+);
+type ExecSpec = (Text, Command, Text, Option<Raw>, Option<u32>, [Option<Digest>; 3], Text, Leftovers, Duration, bool);
+type Progress = (State, Queue, SteadyTime, Duration, u32, u32, bool, bool, bool);
+type Attempt = ((Id, u32), u64, (String, Cpus, Size, Vec<(String, Vec<String>)>), SteadyTime, Option<End>);
+type End = (SteadyTime, Outcome, Option<i32>, Option<i32>, Duration, Duration, Size, u32, Size, Size, Text);
 type Job = (Id, String, Text, Text, bool, Now, u32, bool);
-type Key = (Digest, Digest, Id, Option<u32>, Time);
-type Firings = (Option<Time>, Option<Time>, bool, bool, Vec<Id>);
-type Event = ((Time, String, Topic, Option<Id>, Option<Id>, Text, String), Text, Text);
+type Key = (Digest, Digest, Id, Option<u32>, SteadyTime);
+type Firings = (Option<SteadyTime>, Option<SteadyTime>, bool, bool, Vec<Id>);
+type Event = ((SteadyTime, String, Topic, Option<Id>, Option<Id>, Text, String), Text, Text);
 
 #[derive(Serialize, Deserialize)]
-struct Terms {
-    within: Option<Span>,
+struct Requirements {
+    within: Option<Duration>,
     priority: i32,
     cpus: Option<Cpus>,
     memory: Option<Size>,
     needs: Vec<(String, u32)>,
     locks: Vec<String>,
-    cap: Option<Span>,
-    estimate: Option<Span>,
+    cap: Option<Duration>,
+    estimate: Option<Duration>,
     retries: u32,
-    backoff: Span,
+    backoff: Duration,
     /// Always set in format 1.
     #[serde(deserialize_with = "some")]
     pausable: Option<bool>,
     node: Text,
     labels: Vec<String>,
-    lost_after: Option<Span>,
+    lost_after: Option<Duration>,
 }
 
 fn some<'de, D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<bool>, D::Error> {
@@ -73,7 +84,7 @@ enums! {
     State: Waiting Queued Held Running Paused Blocked Succeeded Failed Cancelled;
     Queue: Urgent Deferrable Periodic;
     Outcome: Success Exit Signal Cap Memory Spawn Lost Cancelled;
-    Verb: Cancel Retry Hold Release Remove;
+    Operation: Cancel Retry Hold Release Remove;
     Topic: Failed Cap Memory Lost Late AtRisk Waiting Held Silent Skipped Merged Refused;
 }
 
@@ -89,13 +100,13 @@ pub fn upgrade(key: &[u8], record: &[u8]) -> Result<Vec<u8>> {
         (keys::REFERENCES, _) => same::<i64>,
         (keys::SCHEDULE, None) => same::<(String, String)>,
         (keys::SCHEDULE, Some(_)) => same::<Firings>,
-        (keys::ORDER, None) => same::<(u64, Verb, Vec<(Id, Id)>)>,
+        (keys::BULK_OPERATION, None) => same::<(u64, Operation, Vec<(Id, Id)>)>,
         (keys::EVENT, _) => same::<Event>,
-        (keys::LESSON, _) => same::<([Span; 2], Cpus, Size, Time)>,
+        (keys::RUN_STATS, _) => same::<([Duration; 2], Cpus, Size, SteadyTime)>,
         (keys::DRAINED, _) => same::<(bool, Vec<String>)>,
-        (keys::CLOCK, _) => same::<(Now, Digest, Span)>,
+        (keys::CLOCK, _) => same::<(Now, Digest, Duration)>,
         (keys::CLEARANCE, _) => same::<(String, u64, Vec<(Id, u32)>)>,
-        (keys::ORDER | keys::BATCHES | keys::LAST_ID | keys::NOTIFIED | keys::SEQUENCE, _) => same::<u64>,
+        (keys::BULK_OPERATION | keys::BATCHES | keys::LAST_ID | keys::NOTIFIED | keys::SEQUENCE, _) => same::<u64>,
         _ => return Err(Error::Damaged("it has a record of no known kind".into())),
     };
     convert(record)
@@ -107,9 +118,9 @@ fn same<T: Serialize + DeserializeOwned>(record: &[u8]) -> Result<Vec<u8>> {
 
 /// Format 1 stored the default of `pausable` as if it had been chosen. Where true was the default, it becomes unset.
 fn task(record: &[u8]) -> Result<Vec<u8>> {
-    let mut task: (Outline, Body) = postcard::from_bytes(record)?;
-    let (_, _, _, _, periodic, terms, ..) = &mut task.0;
-    terms.pausable.take_if(|pausable| *pausable && terms.locks.is_empty() && !*periodic);
+    let mut task: (TaskHeader, ExecSpec) = postcard::from_bytes(record)?;
+    let (_, _, _, _, periodic, requirements, ..) = &mut task.0;
+    requirements.pausable.take_if(|pausable| *pausable && requirements.locks.is_empty() && !*periodic);
     Ok(encode(&task))
 }
 
@@ -127,19 +138,19 @@ pub fn record_cleared_attempts(writer: &mut Writer) -> Result<()> {
         let (now, mut changes) = (store.clock()?.map(|reading| reading.now).unwrap_or_default(), Vec::new());
         for id in cleared {
             let Some(Stored { task, progress, .. }) = store.history(id.task, None)? else { continue };
-            let model::Outline { submitted, terms, .. } = task.outline;
+            let model::TaskHeader { submitted, requirements, .. } = task.header;
             let progress = progress.unwrap_or(model::Progress::new(submitted.steady, model::Queue::Urgent));
             let is_queued = matches!(progress.state, model::State::Waiting | model::State::Queued);
             if is_queued && progress.attempts + 1 == id.number {
-                let cpus = terms.cpus.filter(|cpus| *cpus != model::Cpus::ALL).unwrap_or(model::Cpus::ONE);
-                let memory = terms.memory.unwrap_or_default();
+                let cpus = requirements.cpus.filter(|cpus| *cpus != model::Cpus::ALL).unwrap_or(model::Cpus::ONE);
+                let memory = requirements.memory.unwrap_or_default();
                 let placement = Placement { node: node.clone(), cpus, memory, items: Vec::new() };
                 let running = model::Progress { state: model::State::Running, attempts: id.number, ..progress };
                 changes.push(Change::Progress(id.task, running));
                 changes.push(Change::Attempt(model::Attempt::new(id, incarnation, placement, now.wall).into()));
             }
         }
-        let mut commit = writer.resolve(changes.into_iter().map(Entry::Change))?;
+        let mut commit = writer.resolve(changes.into_iter().map(Update::Change))?;
         commit.writes.insert(Raw(key.to_vec()), None);
         writer.apply(commit)?;
     }

@@ -13,16 +13,16 @@ pub const EVENT: u8 = b'e';
 pub const LAST_ID: u8 = b'i';
 pub const JOB: u8 = b'j';
 pub const KEY: u8 = b'k';
-pub const LESSON: u8 = b'l';
+pub const RUN_STATS: u8 = b'l';
 pub const NOTIFIED: u8 = b'n';
-pub const ORDER: u8 = b'o';
+pub const BULK_OPERATION: u8 = b'o';
 pub const SEQUENCE: u8 = b'q';
 pub const REFERENCES: u8 = b'r';
 pub const SCHEDULE: u8 = b's';
 pub const TASK: u8 = b't';
 pub const CLOCK: u8 = b'w';
 
-/// A task, a schedule and an order are each a group of adjacent records: what it is, and how far it has got.
+/// A task, a schedule and a bulk operation are each a group of adjacent records: what it is, and how far it has got.
 const DEFINITION: u8 = 0;
 pub const STANDING: u8 = 1;
 pub const ATTEMPT: u8 = 2;
@@ -59,7 +59,7 @@ pub fn definition(mut group: Key) -> Key {
     group
 }
 
-pub fn standing(mut group: Key) -> Key {
+pub fn status(mut group: Key) -> Key {
     group.push(STANDING);
     group
 }
@@ -74,7 +74,7 @@ pub fn attempt(id: AttemptId) -> Key {
 /// Which of its group's records this is, unless it is the definition.
 pub fn member(key: &[u8]) -> Option<u8> {
     let group = match key[0] {
-        TASK | ORDER => 1 + size_of::<u64>(),
+        TASK | BULK_OPERATION => 1 + size_of::<u64>(),
         SCHEDULE => 1 + size_of::<Digest>(),
         _ => return None,
     };

@@ -1,6 +1,6 @@
 //! Everything that must outlive the daemon, in sled.
 //!
-//! `Entry`s resolve to a `Commit` of raw writes, and `Writer::apply` is the only way that anything reaches the disk.
+//! `Update`s resolve to a `Commit` of raw writes, and `Writer::apply` is the only way that anything reaches the disk.
 
 mod commit;
 mod error;
@@ -23,7 +23,7 @@ use std::{
 };
 
 pub use self::{
-    commit::{Commit, Entry},
+    commit::{Commit, Update},
     error::{EXPORT, Error, Result},
     folder::{FORMAT, Lock},
     read::{Blobs, Stored},

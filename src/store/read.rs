@@ -117,12 +117,12 @@ impl Store {
             let (key, value) = record?;
             match (keys::member(&key), &mut group) {
                 (Some(member), Some(group)) if key.starts_with(&group.key[..group.key.len() - 1]) => match member {
-                    keys::STANDING => group.standing = Some(value),
+                    keys::STANDING => group.status = Some(value),
                     _ => group.last_attempt = Some(value),
                 },
                 (Some(_), _) => return Err(Error::Damaged("a record is there without what it belongs to".into())),
                 (None, _) => {
-                    let next = Group { key, definition: value, standing: None, last_attempt: None };
+                    let next = Group { key, definition: value, status: None, last_attempt: None };
                     group.replace(next).map_or(Ok(None), Group::decode)?.into_iter().for_each(&mut restore);
                 }
             }
@@ -132,24 +132,24 @@ impl Store {
     }
 }
 
-fn assemble(view: &View, (outline, body): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
-    let body = body.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
+fn assemble(view: &View, (header, exec): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
+    let exec = exec.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
         None => Ok(None),
         Some(hash_map::Entry::Occupied(known)) => Ok(Some(known.get().clone())),
         Some(hash_map::Entry::Vacant(unknown)) => {
-            let missing = || Error::Damaged(format!("the environment or input of task {} is missing", outline.id));
+            let missing = || Error::Damaged(format!("the environment or input of task {} is missing", header.id));
             let blob = view.get(&keys::digested(keys::BLOB, digest))?.ok_or_else(missing)?;
             Ok(Some(unknown.insert(blob).clone()))
         }
     })?;
-    Ok(Task { outline, body })
+    Ok(Task { header, exec })
 }
 
 /// A record and those that belong to it, not yet decoded.
 struct Group {
     key: sled::IVec,
     definition: Value,
-    standing: Option<Value>,
+    status: Option<Value>,
     last_attempt: Option<Value>,
 }
 
@@ -158,28 +158,28 @@ impl Group {
         let Self { key, definition, .. } = &self;
         Ok(Some(match key[0] {
             keys::TASK => {
-                let progress: Option<Progress> = self.standing()?;
+                let progress: Option<Progress> = self.status()?;
                 let active = progress.is_some_and(|progress| progress.state.is_active());
                 let attempt = self.last_attempt.as_ref().filter(|_| active).map(Value::decode).transpose()?;
-                let (outline, IgnoredAny) = definition.decode()?;
-                Record::Task(outline, progress, attempt)
+                let (header, IgnoredAny) = definition.decode()?;
+                Record::Task(header, progress, attempt)
             }
             keys::SCHEDULE => {
                 let (owner, document): (_, String) = definition.decode()?;
                 let spec = serde_json::from_str(&document).map_err(|error| Error::Damaged(error.to_string()))?;
-                Record::Schedule(owner, Arc::new(spec), self.standing()?.unwrap_or_default())
+                Record::Schedule(owner, Arc::new(spec), self.status()?.unwrap_or_default())
             }
-            keys::ORDER => Record::Order(definition.decode()?, self.standing()?),
+            keys::BULK_OPERATION => Record::BulkOperation(definition.decode()?, self.status()?),
             keys::LAST_ID => Record::LastId(definition.decode()?),
             keys::JOB => Record::Job(definition.decode()?),
             keys::KEY => Record::Key(definition.decode()?),
-            keys::LESSON => Record::Lesson(keys::digest(key), definition.decode()?),
+            keys::RUN_STATS => Record::RunStats(keys::digest(key), definition.decode()?),
             keys::DRAINED => Record::Drained(definition.decode()?),
             _ => return Ok(None),
         }))
     }
 
-    fn standing<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.standing.as_ref().map(Value::decode).transpose()
+    fn status<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.status.as_ref().map(Value::decode).transpose()
     }
 }

@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Result;
 use crate::model::{
-    Blob, Body, Command, Digest, Downtime, Env, Leftovers, Limits, Node, Notice, Now, Outline, Raw, Span, Time, Wall,
+    Blob, Command, Digest, Downtime, Duration, Env, ExecSpec, Leftovers, Node, Notice, Now, ProcessLimits, Raw,
+    SteadyTime, TaskHeader, WallTime,
 };
 
 /// A task's record. Recovery skips the second half.
-pub type TaskRecord = (Outline, BodyRecord<'static>);
+pub type TaskRecord = (TaskHeader, ExecRecord<'static>);
 
-/// A `Body` with digests in the place of its blobs.
+/// A `ExecSpec` with digests in the place of its blobs.
 #[derive(Serialize, Deserialize)]
-pub struct BodyRecord<'a> {
+pub struct ExecRecord<'a> {
     pub name: Cow<'a, Option<String>>,
     pub command: Cow<'a, Command>,
     key: Cow<'a, Option<String>>,
@@ -23,45 +24,45 @@ pub struct BodyRecord<'a> {
     pub blobs: [Option<Digest>; 3],
     pub notify: Cow<'a, Option<String>>,
     leftovers: Leftovers,
-    kill_grace: Span,
+    kill_grace: Duration,
     attached: bool,
     #[serde(default)]
     notify_node: Option<Node>,
     #[serde(default)]
-    limits: Option<Arc<Limits>>,
+    process_limits: Option<Arc<ProcessLimits>>,
 }
 
-pub fn blobs(body: &Body) -> [Option<&Blob>; 3] {
-    [body.env.as_ref().map(|env| &env.0), body.base_env.as_ref().map(|env| &env.0), body.stdin.as_ref()]
+pub fn blobs(exec: &ExecSpec) -> [Option<&Blob>; 3] {
+    [exec.env.as_ref().map(|env| &env.0), exec.base_env.as_ref().map(|env| &env.0), exec.stdin.as_ref()]
 }
 
-impl<'a> BodyRecord<'a> {
-    pub fn of(body: &'a Body) -> Self {
+impl<'a> ExecRecord<'a> {
+    pub fn of(exec: &'a ExecSpec) -> Self {
         Self {
-            name: Cow::Borrowed(&body.name),
-            command: Cow::Borrowed(&body.command),
-            key: Cow::Borrowed(&body.key),
-            cwd: Cow::Borrowed(&body.cwd),
-            umask: body.umask,
-            limits: body.limits.clone(),
-            blobs: blobs(body).map(|blob| blob.map(Blob::digest)),
-            notify: Cow::Borrowed(&body.notify),
-            leftovers: body.leftovers,
-            kill_grace: body.kill_grace,
-            attached: body.attached,
-            notify_node: body.notify_node.clone(),
+            name: Cow::Borrowed(&exec.name),
+            command: Cow::Borrowed(&exec.command),
+            key: Cow::Borrowed(&exec.key),
+            cwd: Cow::Borrowed(&exec.cwd),
+            umask: exec.umask,
+            process_limits: exec.process_limits.clone(),
+            blobs: blobs(exec).map(|blob| blob.map(Blob::digest)),
+            notify: Cow::Borrowed(&exec.notify),
+            leftovers: exec.leftovers,
+            kill_grace: exec.kill_grace,
+            attached: exec.attached,
+            notify_node: exec.notify_node.clone(),
         }
     }
 
-    pub fn into_body(self, mut fetch: impl FnMut(Digest) -> Result<Option<Blob>>) -> Result<Body> {
+    pub fn into_body(self, mut fetch: impl FnMut(Digest) -> Result<Option<Blob>>) -> Result<ExecSpec> {
         let [env, base_env, stdin] = self.blobs.map(|digest| digest.map_or(Ok(None), &mut fetch));
-        Ok(Body {
+        Ok(ExecSpec {
             name: self.name.into_owned(),
             command: self.command.into_owned(),
             key: self.key.into_owned(),
             cwd: self.cwd.into_owned(),
             umask: self.umask,
-            limits: self.limits,
+            process_limits: self.process_limits,
             env: env?.map(Env),
             base_env: base_env?.map(Env),
             stdin: stdin?,
@@ -83,13 +84,13 @@ pub struct Logged {
     pub notify: Option<String>,
     /// When it happened in steady time, by which it ages. duly 0.1 did not record that.
     #[serde(default)]
-    pub steady: Option<Time>,
+    pub steady: Option<SteadyTime>,
     #[serde(default)]
     pub notify_node: Option<Node>,
 }
 
 impl Logged {
-    pub fn new(notice: Notice, steady: Time, task: Option<BodyRecord>) -> Self {
+    pub fn new(notice: Notice, steady: SteadyTime, task: Option<ExecRecord>) -> Self {
         const LONGEST_LABEL: usize = 60;
         let label = task.as_ref().map(|task| {
             let label = task.name.as_ref().clone().unwrap_or_else(|| task.command.to_string());
@@ -108,10 +109,10 @@ impl Logged {
 pub struct ClockReading {
     pub now: Now,
     pub boot: Digest,
-    pub since_boot: Span,
+    pub since_boot: Duration,
     #[serde(default)]
     pub downtime: Downtime,
     /// When this store was first used; zero if that was in format 1.
     #[serde(default)]
-    pub store_created: Wall,
+    pub store_created: WallTime,
 }

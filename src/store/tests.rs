@@ -19,7 +19,7 @@ fn fresh() -> (tempfile::TempDir, Writer) {
 }
 
 fn commit(writer: &mut Writer, changes: impl IntoIterator<Item = Change>) {
-    let commit = writer.resolve(changes.into_iter().map(Entry::Change)).unwrap();
+    let commit = writer.resolve(changes.into_iter().map(Update::Change)).unwrap();
     writer.apply(commit).unwrap();
 }
 
@@ -30,21 +30,21 @@ fn task(id: u64, command: &str, stdin: &str) -> Task {
         ..TaskSpec::default()
     };
     let Submission { owner, tasks, .. } = Submission::task("ann".into(), spec, false).unwrap();
-    let Draft { terms, kind, body, .. } = tasks[0].clone();
+    let NewTask { requirements, history_key, exec, .. } = tasks[0].clone();
     let (submitted, path) = Default::default();
-    let outline = Outline {
+    let header = TaskHeader {
         id: Id(id),
         job: None,
         owner,
         submitted,
         periodic: false,
-        terms,
+        requirements,
         at: None,
         after: vec![],
-        kind,
+        history_key,
         path,
     };
-    Task { outline, body }
+    Task { header, exec }
 }
 
 fn put(task: Task) -> Change {
@@ -81,7 +81,7 @@ fn values_of_any_length_come_back_and_never_reach_sleds_unsynced_files() {
     assert!(store.0.db.iter().values().all(|value| value.unwrap().len() < 4096));
     assert_eq!(recovered(store).unwrap().len(), tasks.len());
     for task in tasks {
-        assert_eq!(store.task(task.outline.id, Some(&mut Blobs::new())).unwrap(), Some(task));
+        assert_eq!(store.task(task.header.id, Some(&mut Blobs::new())).unwrap(), Some(task));
     }
 }
 
@@ -107,7 +107,7 @@ fn a_blob_is_stored_once_and_goes_with_its_last_task() {
 fn a_commit_makes_the_same_store_anywhere() {
     let ((_a, mut leader), (_b, mut follower)) = (fresh(), fresh());
     for changes in [vec![put(task(1, "a", "x")), put(task(2, "b", "y"))], vec![Change::RemoveTask(Id(1))]] {
-        let commit = leader.resolve(changes.into_iter().map(Entry::Change)).unwrap();
+        let commit = leader.resolve(changes.into_iter().map(Update::Change)).unwrap();
         follower.apply(postcard::from_bytes(&postcard::to_stdvec(&commit).unwrap()).unwrap()).unwrap();
         leader.apply(commit).unwrap();
     }
@@ -142,7 +142,7 @@ fn a_torn_commit_is_dropped_whole_with_all_after_it_and_the_next_takes_its_place
     commit(&mut writer, [put(task(1, "a", ""))]);
     let (folder, kept) = (writer.store().folder().to_owned(), contents(&writer));
     let [before, witness] = ["journal", "witness"].map(|file| fs::read(folder.join(file)).unwrap());
-    let large = |letter: &str| [put(task(2, &letter.repeat(2_000), "")), Change::RemoveTask(Id(1))];
+    let large = |command: &str| [put(task(2, &command.repeat(2_000), "")), Change::RemoveTask(Id(1))];
     commit(&mut writer, large("b"));
     commit(&mut writer, [put(task(3, "after the damage", ""))]);
 
@@ -203,7 +203,7 @@ fn damage_is_refused_or_has_lost_nothing() {
     let (_root, mut writer) = fresh();
     for round in 0..30 {
         commit(&mut writer, (1..=20).map(|n| put(task(round * 20 + n, &"x".repeat(500), ""))));
-        commit(&mut writer, [Change::Progress(Id(round + 1), Progress::new(Time(1), Queue::Urgent))]);
+        commit(&mut writer, [Change::Progress(Id(round + 1), Progress::new(SteadyTime(1), Queue::Urgent))]);
         if round == 15 {
             // Opening makes a snapshot, after which sled reads only the end of its log.
             writer = open(writer.store().folder()).unwrap();

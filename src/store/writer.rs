@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Commit, Entry, FORMAT, Lock, Result, Shared, Store,
+    Commit, FORMAT, Lock, Result, Shared, Store, Update,
     commit::Resolver,
     folder::{self, Witness},
     format1,
@@ -69,7 +69,7 @@ impl Writer {
     }
 
     /// The next commit. It must be applied before another is resolved.
-    pub fn resolve(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Commit> {
+    pub fn resolve(&self, entries: impl IntoIterator<Item = Update>) -> Result<Commit> {
         let mut resolver = Resolver::new(self.store.view());
         entries.into_iter().try_for_each(|entry| resolver.add(entry))?;
         resolver.finish(self.sequence + 1)

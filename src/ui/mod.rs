@@ -12,9 +12,8 @@ use axum::{
     extract::{Request, State},
     response::{IntoResponse, Response},
 };
-use tokio::net::TcpListener;
-
 use guard::Guard;
+use tokio::net::TcpListener;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

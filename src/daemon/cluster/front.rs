@@ -52,12 +52,12 @@ async fn forward(agent: &Agent, caller: Caller, request: Request) -> Answer {
 
 /// Only the leader reports on tasks, so that a sum over the nodes counts each once.
 async fn scrape(State(agent): State<Arc<Agent>>, request: Request) -> Response {
-    let reign = agent.reign.borrow().clone();
-    if let Some(reign) = reign {
+    let leader_term = agent.leader_term.borrow().clone();
+    if let Some(leader_term) = leader_term {
         tokio::select! {
-            answer = TowerToHyperService::new(reign.router.clone()).call(request) => return answer.into_response(),
+            answer = TowerToHyperService::new(leader_term.router.clone()).call(request) => return answer.into_response(),
             // Its loop will never answer.
-            () = reign.ended() => {}
+            () = leader_term.ended() => {}
         }
     }
     http::exposition(metrics::of_follower())

@@ -69,11 +69,11 @@ pub async fn check(etcd: &Etcd, folder: &Path) -> Result<()> {
     };
     let identity = agree(etcd, Identity::parse(&saved), folder).await?.to_string();
     if identity != saved {
-        let draft = path.with_extension("new");
+        let new_task = path.with_extension("new");
         let save = || {
-            fs::write(&draft, &identity)?;
-            File::open(&draft)?.sync_all()?;
-            fs::rename(&draft, &path)
+            fs::write(&new_task, &identity)?;
+            File::open(&new_task)?.sync_all()?;
+            fs::rename(&new_task, &path)
         };
         save().with_context(|| format!("cannot write {}", path.display()))?;
     }

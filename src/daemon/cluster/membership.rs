@@ -13,8 +13,8 @@ use tokio::{
 use super::{
     Agent,
     etcd::{LEADER, is_absent},
+    leader_term,
     lease::Lease,
-    reign,
     replica::Replica,
     roster::{self, Member, Roster},
 };
@@ -51,9 +51,9 @@ pub async fn take_part(agent: &Arc<Agent>, replica: Replica) -> Result<()> {
 /// A leader first commits what it has decided.
 async fn stopped(agent: &Agent) {
     agent.told_to_stop().await;
-    let reign = agent.reign.borrow().clone();
-    if let Some(reign) = reign {
-        reign.stop().await;
+    let leader_term = agent.leader_term.borrow().clone();
+    if let Some(leader_term) = leader_term {
+        leader_term.stop().await;
     }
 }
 
@@ -140,7 +140,7 @@ async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &Replica) ->
         replica.catch_up().await?;
         match leader {
             // It was seen before catching up, so no former leader's commit can have been missed.
-            Some(leader) if leader.lease == lease => return reign::lead(agent, leader.epoch, replica).await,
+            Some(leader) if leader.lease == lease => return leader_term::lead(agent, leader.epoch, replica).await,
             Some(_) => {}
             None => match agent.own_fault().await {
                 None => {

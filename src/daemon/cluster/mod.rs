@@ -9,10 +9,10 @@ mod fence;
 mod front;
 mod identity;
 mod journal;
+mod leader_term;
 mod lease;
 mod membership;
 mod peers;
-mod reign;
 mod removal;
 mod replica;
 mod roster;
@@ -39,18 +39,17 @@ use tokio::{
 use self::{
     certificates::Credentials,
     etcd::Etcd,
-    reign::Reign,
+    leader_term::LeaderTerm,
     replica::Replica,
     roster::Roster,
     tls::{Service, Tls},
     upstream::Upstream,
 };
 use super::{
-    http::{self, Scrapes},
-    link::Address,
-    own_runner::OwnRunner,
-    process::Process,
-    service,
+    http,
+    http::Scrapes,
+    process::{Process, service},
+    runners::{link::Address, own_runner::OwnRunner},
 };
 use crate::{
     model::{Cluster, Owner, Settings},
@@ -67,7 +66,7 @@ struct Agent {
     tls: Tls,
     roster: watch::Receiver<Arc<Roster>>,
     /// While this node leads.
-    reign: watch::Sender<Option<Arc<Reign>>>,
+    leader_term: watch::Sender<Option<Arc<LeaderTerm>>>,
     upstream: Upstream,
     runner: Address,
     own_runner: Option<Mutex<OwnRunner>>,
@@ -95,7 +94,7 @@ pub(super) async fn serve(mut process: Process, cluster: Cluster) -> Result<()> 
         etcd: etcd.clone(),
         tls,
         roster,
-        reign: watch::Sender::new(None),
+        leader_term: watch::Sender::new(None),
         upstream: Upstream::default(),
         runner,
         own_runner: own_runner.map(Mutex::new),
@@ -184,7 +183,7 @@ impl Agent {
 async fn feed_watchdog(agent: Arc<Agent>) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {
-        if agent.reign.borrow().is_none() {
+        if agent.leader_term.borrow().is_none() {
             service::report(&[NotifyState::Watchdog]);
         }
         sleep(limit / 3).await;

@@ -27,14 +27,15 @@ use tokio::{
 
 use super::{
     Agent,
-    reign::Reign,
+    leader_term::LeaderTerm,
     removal,
     tls::{Service, Tls},
 };
 use crate::{
     daemon::{
-        http::{self, Guests, Origin},
-        link::Address,
+        http,
+        http::{Connections, Origin},
+        runners::link::Address,
     },
     model::{Caller, Node, Refusal},
     protocol::api::{Done, RemoveNodeQuery},
@@ -73,13 +74,13 @@ async fn converse(stream: TcpStream, agent: Arc<Agent>) -> io::Result<()> {
         let mut runner = agent.connect_runner().await?;
         return copy_bidirectional_with_sizes(&mut stream, &mut runner, RELAY_BUFFER, RELAY_BUFFER).await.map(drop);
     }
-    let Some(reign) = agent.reign.borrow().clone() else { return Ok(()) };
+    let Some(leader_term) = agent.leader_term.borrow().clone() else { return Ok(()) };
     // Until it has this byte the other node sends nothing, and so knows that nothing was done.
     stream.write_all(&[1]).await?;
     stream.flush().await?;
-    let guests = Arc::new(Guests::default());
+    let connections = Arc::new(Connections::default());
     let service = service_fn(|request: Request<Incoming>| {
-        let answer = answer(request.map(Body::new), agent.clone(), reign.clone(), guests.clone());
+        let answer = answer(request.map(Body::new), agent.clone(), leader_term.clone(), connections.clone());
         answer.map(|answer| Ok::<_, Infallible>(answer.into_response()))
     });
     let connection = http2::Builder::new(TokioExecutor::new())
@@ -88,20 +89,20 @@ async fn converse(stream: TcpStream, agent: Arc<Agent>) -> io::Result<()> {
         .serve_connection(TokioIo::new(stream), service);
     tokio::select! {
         served = connection => served.map_err(io::Error::other),
-        () = reign.ended() => Ok(()),
+        () = leader_term.ended() => Ok(()),
     }
 }
 
 async fn answer(
     mut request: Request,
     agent: Arc<Agent>,
-    reign: Arc<Reign>,
-    guests: Arc<Guests>,
+    leader_term: Arc<LeaderTerm>,
+    connections: Arc<Connections>,
 ) -> Result<Response, Refusal> {
     let sender = request.headers().get(SENDER).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
     let Sender { caller, origin } = sender.ok_or_else(|| Refusal::invalid("the request does not say who sent it"))?;
     if let Some(path) = request.uri().path().strip_prefix("/v1/nodes/") {
-        let (etcd, reign) = (agent.etcd.clone(), reign.clone());
+        let (etcd, leader_term) = (agent.etcd.clone(), leader_term.clone());
         // A task of its own, so that a client that goes away does not stop it half way.
         let change = match (request.method(), path.split_once('/')) {
             (&Method::DELETE, None) => {
@@ -109,12 +110,12 @@ async fn answer(
                 let query = serde_urlencoded::from_str(request.uri().query().unwrap_or_default());
                 let RemoveNodeQuery { force } = query.map_err(|error| Refusal::invalid(error.to_string()))?;
                 let node = path.into();
-                Some(tokio::spawn(async move { removal::remove(node, force, &reign, &etcd).await }))
+                Some(tokio::spawn(async move { removal::remove(node, force, &leader_term, &etcd).await }))
             }
             (&Method::POST, Some((node, "invite"))) => {
                 caller.require_admin("invite a node")?;
                 let node = node.into();
-                Some(tokio::spawn(async move { removal::invite(node, &reign, &etcd).await }))
+                Some(tokio::spawn(async move { removal::invite(node, &leader_term, &etcd).await }))
             }
             _ => None,
         };
@@ -122,9 +123,9 @@ async fn answer(
             return change.await.expect("a panic ends the daemon").map(|()| http::json(&Done {}));
         }
     }
-    request.extensions_mut().insert(guests.get(caller));
+    request.extensions_mut().insert(connections.get(caller));
     request.extensions_mut().insert(origin);
-    Ok(TowerToHyperService::new(reign.router.clone()).call(request).await.into_response())
+    Ok(TowerToHyperService::new(leader_term.router.clone()).call(request).await.into_response())
 }
 
 /// Another node's runner, which the loop then reaches as it would its own.

@@ -2,13 +2,13 @@
 
 use super::{
     etcd::Etcd,
-    reign::Reign,
+    leader_term::LeaderTerm,
     roster::{self, Roster},
 };
 use crate::model::{Code, Node, Refusal};
 
 /// If the leader dies half way the node is still listed, and can be removed again.
-pub async fn remove(node: Node, force: bool, reign: &Reign, etcd: &Etcd) -> Result<(), Refusal> {
+pub async fn remove(node: Node, force: bool, leader_term: &LeaderTerm, etcd: &Etcd) -> Result<(), Refusal> {
     let still_there = || {
         let message = format!("the node {node} is still there; drain it, and run `duly stop` on it first");
         Refusal::new(Code::Conflict, message)
@@ -21,7 +21,7 @@ pub async fn remove(node: Node, force: bool, reign: &Reign, etcd: &Etcd) -> Resu
         return Err(still_there());
     }
     let name = node.clone();
-    let tasks = reign.mailbox.ask(move |core| Ok(core.scheduler.tasks_on(&name))).await?;
+    let tasks = leader_term.mailbox.ask(move |core| Ok(core.scheduler.tasks_on(&name))).await?;
     if let Some(first) = tasks.first().filter(|_| !force) {
         let others = if tasks.len() > 1 { format!(" and {} more", tasks.len() - 1) } else { String::new() };
         let message = format!(
@@ -31,23 +31,23 @@ pub async fn remove(node: Node, force: bool, reign: &Reign, etcd: &Etcd) -> Resu
         );
         return Err(Refusal::new(Code::Conflict, message));
     }
-    reign.fence.write(vec![roster::shut_out_unless_present(&node)]).await.map_err(deposed)?;
+    leader_term.fence.write(vec![roster::shut_out_unless_present(&node)]).await.map_err(deposed)?;
     if !Roster::read(etcd).await.0.removed.contains(&node) {
         return Err(still_there());
     }
     let forget = roster::forget(&node);
-    reign.mailbox.have(move |core| core.remove_node(&node)).await?;
-    reign.fence.write(forget).await.map_err(deposed)
+    leader_term.mailbox.have(move |core| core.remove_node(&node)).await?;
+    leader_term.fence.write(forget).await.map_err(deposed)
 }
 
 /// A node that was never removed needs no invitation.
-pub async fn invite(node: Node, reign: &Reign, etcd: &Etcd) -> Result<(), Refusal> {
+pub async fn invite(node: Node, leader_term: &LeaderTerm, etcd: &Etcd) -> Result<(), Refusal> {
     let (roster, _) = Roster::read(etcd).await;
     if !roster.removed.contains(&node) && !roster.members.contains_key(&node) {
         let message = format!("no node {:?} has been removed; a new node joins when it is started", node.as_str());
         return Err(Refusal::new(Code::NotFound, message));
     }
-    reign.fence.write(vec![roster::let_in(&node)]).await.map_err(deposed)
+    leader_term.fence.write(vec![roster::let_in(&node)]).await.map_err(deposed)
 }
 
 fn deposed(error: anyhow::Error) -> Refusal {

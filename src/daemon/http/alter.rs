@@ -14,11 +14,12 @@ use super::{
 };
 use crate::{
     daemon::{
-        core::{Core, Pending},
-        service,
-        watchers::Watch,
+        event_loop::{Core, Pending, watchers::Watch},
+        process::service,
     },
-    model::{Code, Footprint, Id, MAX_MEMORY, Now, Refusal, Selection, Size, Submission, TaskSpec, Verb, check_memory},
+    model::{
+        Code, Footprint, Id, MAX_MEMORY, Now, Operation, Refusal, Selection, Size, Submission, TaskSpec, check_memory,
+    },
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
@@ -26,31 +27,31 @@ use crate::{
 /// For how long an edit holds the loop. The tasks that it has not reached by then go into its next step.
 const LONGEST_STEP: Duration = Duration::from_millis(50);
 
-pub async fn order(mut call: Call, verb: Verb) -> Answer {
+pub async fn operate(mut call: Call, operation: Operation) -> Answer {
     match call.json().await? {
-        Alteration { set: Some(_), .. } => Err(Refusal::invalid(format!("`set` is for edit, and not for {verb}"))),
-        Alteration { select, search: None, .. } => give(&call, verb, select).await,
+        Alteration { set: Some(_), .. } => Err(Refusal::invalid(format!("`set` is for edit, and not for {operation}"))),
+        Alteration { select, search: None, .. } => give(&call, operation, select).await,
         Alteration { mut select, search, .. } => {
             // Given ids, the scheduler would take unfinished work to have been named for removal.
-            select.fill_states(verb);
+            select.fill_states(operation);
             match Vec::from_iter(found(&call, select.clone(), search).await?.iter().map(Id)) {
                 ids if ids.is_empty() => Ok(altered(0)),
-                ids => give(&call, verb, Selection { ids, ..select }).await,
+                ids => give(&call, operation, Selection { ids, ..select }).await,
             }
         }
     }
 }
 
-pub async fn order_one(mut call: Call, verb: Verb) -> Answer {
+pub async fn order_one(mut call: Call, operation: Operation) -> Answer {
     let ids = vec![call.id().await?];
-    give(&call, verb, Selection { ids, ..Selection::default() }).await
+    give(&call, operation, Selection { ids, ..Selection::default() }).await
 }
 
-async fn give(call: &Call, verb: Verb, selection: Selection) -> Answer {
+async fn give(call: &Call, operation: Operation, selection: Selection) -> Answer {
     let caller = call.caller().clone();
     let applied = call.app.mailbox.request(move |core: &mut Core, reply| {
-        core.with_ticket(Pending::Order(reply), |scheduler, ticket, now| {
-            scheduler.order(ticket, &caller, verb, &selection, now)
+        core.with_ticket(Pending::BulkOperation(reply), |scheduler, ticket, now| {
+            scheduler.operate(ticket, &caller, operation, &selection, now)
         });
     });
     Ok(altered(applied.await?))
@@ -59,8 +60,8 @@ async fn give(call: &Call, verb: Verb, selection: Selection) -> Answer {
 /// The tasks that are meant, all of which the caller may change.
 async fn found(call: &Call, selection: Selection, search: Option<String>) -> Result<RoaringTreemap, Refusal> {
     let selected = call.ask(move |core, caller| {
-        let survey = core.survey();
-        Ok(survey.select(&selection.scoped(caller, |id| survey.owner(id))?).0)
+        let queries = core.queries();
+        Ok(queries.select(&selection.scoped(caller, |id| queries.owner(id))?).0)
     });
     let (ids, caller) = (selected.await?, call.caller().clone());
     let Some(text) = search else { return Ok(ids) };
@@ -164,7 +165,7 @@ fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<(
         reached = id;
         let held_before = held(&blobs);
         let Some(task) = store.task(id, Some(&mut blobs))? else { continue };
-        let (owner, submitted, periodic) = (task.outline.owner.clone(), task.outline.submitted, task.outline.periodic);
+        let (owner, submitted, periodic) = (task.header.owner.clone(), task.header.submitted, task.header.periodic);
         let spec = task.spec();
         // The first task's blobs are left out of the count, since the next tasks probably share them.
         let new_blobs = if edits.is_empty() { Size::ZERO } else { held(&blobs) - held_before };

@@ -71,9 +71,9 @@ fn last_size(store: &Store) -> Size {
 }
 
 /// A file that is removed unless it has been renamed.
-struct Draft(PathBuf);
+struct PartialFile(PathBuf);
 
-impl Drop for Draft {
+impl Drop for PartialFile {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.0);
     }
@@ -81,8 +81,8 @@ impl Drop for Draft {
 
 async fn write(app: &Arc<App>) -> Result<()> {
     let path = app.store.folder().join(EXPORT);
-    let draft = Draft(path.with_extension("new"));
-    let file = Arc::new(File::create(&draft.0)?);
+    let partial = PartialFile(path.with_extension("new"));
+    let file = Arc::new(File::create(&partial.0)?);
     let mut lines = export::respond(Call::own(app, Body::empty()), true).await?.into_body();
     while let Some(frame) = lines.frame().await {
         let (piece, file, store) = (frame?.into_data().unwrap_or_default(), file.clone(), app.store.clone());
@@ -93,7 +93,7 @@ async fn write(app: &Arc<App>) -> Result<()> {
         spawn_blocking(append).await??;
     }
     spawn_blocking(move || file.sync_all()).await??;
-    Ok(fs::rename(&draft.0, path)?)
+    Ok(fs::rename(&partial.0, path)?)
 }
 
 /// Imports the export that `duly restore` has left, if any. After a crash half way, the next daemon adds the rest.

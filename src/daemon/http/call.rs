@@ -19,12 +19,13 @@ use super::{
     peers::{self, Peer},
 };
 use crate::{
-    daemon::core::Core,
+    daemon::event_loop::Core,
     model::{
         Caller, Code, Id, MAX_MEMORY, MAX_REQUEST, Refusal, Size, catch_panic, check_memory, document, parsed_json_size,
     },
     protocol::api::Failure,
-    store::{self, Store},
+    store,
+    store::Store,
 };
 
 pub type Answer = Result<Response, Refusal>;
@@ -34,7 +35,7 @@ pub const SMALL: usize = 16 << 10;
 /// About the most that an answer holds, unless one task is larger.
 pub const PAGE_BYTES: usize = 16 << 20;
 /// What messages call the body.
-pub const BODY: &str = "request";
+pub const EXEC: &str = "request";
 pub const JSON: &str = "application/json";
 pub const JSON_LINES: &str = "application/jsonl";
 
@@ -79,7 +80,7 @@ impl Call {
 
     /// Refuses a task or job that is not there, or not the caller's.
     pub async fn authorize(&self, id: Id) -> Result<(), Refusal> {
-        self.ask(move |core, caller| caller.check(id, core.survey().owner(id).ok_or(Refusal::no_such(id))?)).await
+        self.ask(move |core, caller| caller.check(id, core.queries().owner(id).ok_or(Refusal::no_such(id))?)).await
     }
 
     /// The one variable part of the path.
@@ -94,7 +95,7 @@ impl Call {
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        // In a reading, a filter that is left blank is no filter. In an order it must not come to mean everything.
+        // In a query, a filter that is left blank is no filter. In a bulk operation it must not come to mean everything.
         let is_blank = |pair: &str| self.parts.method == Method::GET && matches!(pair.split_once('='), Some((_, "")));
         let pairs = self.parts.uri.query().unwrap_or_default().split('&').filter(|pair| !is_blank(pair));
         let uri = format!("/?{}", Vec::from_iter(pairs).join("&")).parse().expect("it is part of a valid URI");
@@ -198,7 +199,7 @@ pub fn caller(request: &Request) -> Caller {
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
     check_memory("the request", parsed_json_size(bytes), MAX_MEMORY)?;
-    document::text(BODY, bytes).and_then(|text| document::json(BODY, 1, text)).map_err(Refusal::invalid)
+    document::text(EXEC, bytes).and_then(|text| document::json(EXEC, 1, text)).map_err(Refusal::invalid)
 }
 
 pub fn line(value: &impl Serialize) -> Vec<u8> {

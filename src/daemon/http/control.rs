@@ -7,7 +7,7 @@ use super::{
     call::{Answer, Call, json, typed},
 };
 use crate::{
-    daemon::{core::Core, service},
+    daemon::{event_loop::Core, process::service},
     model::{Caller, Code, Queue, Refusal, Selection, Size, State},
     protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
     scheduler::policy::NodeStatus,
@@ -59,13 +59,13 @@ pub async fn change_nodes(_: Call) -> Answer {
 fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
     // Nothing else would find out that an idle runner hangs.
     core.runners.sessions().for_each(|(_, session)| session.link.probe());
-    let survey = core.survey();
+    let queries = core.queries();
     let (nodes, backlog) =
-        (Vec::from_iter(survey.nodes().into_iter().map(|status| node(core, status))), survey.backlog());
+        (Vec::from_iter(queries.nodes().into_iter().map(|status| node(core, status))), queries.backlog());
     let owner = (!caller.admin).then(|| caller.owner.clone());
     let states = vec![State::Failed, State::Blocked, State::Held];
-    let (_, stuck) = survey.select(&Selection { owner: owner.clone(), states, ..Selection::default() });
-    let (_, late) = survey.select(&Selection { owner, late: true, ..Selection::default() });
+    let (_, stuck) = queries.select(&Selection { owner: owner.clone(), states, ..Selection::default() });
+    let (_, late) = queries.select(&Selection { owner, late: true, ..Selection::default() });
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
         pid: std::process::id(),
@@ -78,12 +78,12 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
         memory_budget_bytes: nodes.iter().map(|node| node.memory_budget_bytes).sum(),
         memory_reserved_bytes: nodes.iter().map(|node| node.memory_reserved_bytes).sum(),
         peak: !nodes.is_empty() && nodes.iter().all(|node| node.peak.is_some()),
-        drained: survey.drained.everywhere,
+        drained: queries.drained.everywhere,
         backlog_seconds: backlog.work.as_seconds(),
         overloaded: backlog.overloaded,
         disk_low: app.room.is_low(),
-        tasks: survey.counts(),
-        queues: Queue::ALL.map(|queue| (queue, survey.counts_in(queue))).into(),
+        tasks: queries.counts(),
+        queues: Queue::ALL.map(|queue| (queue, queries.counts_in(queue))).into(),
         attention: Attention {
             failed: stuck[State::Failed],
             blocked: stuck[State::Blocked],
@@ -103,7 +103,7 @@ fn node(core: &Core, status: NodeStatus) -> NodeView {
         let reserved = resources_reserved.get(&name).copied().unwrap_or(0);
         (name, ResourceView { budget: resource.count, reserved })
     });
-    let drained = core.survey().drained;
+    let drained = core.queries().drained;
     NodeView {
         connected,
         drained: drained.everywhere || drained.nodes.contains(&node),

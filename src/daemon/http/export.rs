@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Digest, Id, Now, Refusal, Selection},
     protocol::export::{ExportedJob, ExportedTask, Line, VERSION},
-    scheduler::{Standing, Survey},
+    scheduler::{Queries, TaskStatus},
     store::{Blobs, Store, Stored},
 };
 
@@ -23,8 +23,8 @@ pub async fn export(call: Call) -> Answer {
 pub async fn respond(call: Call, hold: bool) -> Answer {
     let ids = call.ask(|core, caller| {
         let owner = (!caller.admin).then(|| caller.owner.clone());
-        let survey = core.survey();
-        Ok(survey.without_partial_jobs(survey.select(&Selection { owner, ..Selection::default() }).0))
+        let queries = core.queries();
+        Ok(queries.without_partial_jobs(queries.select(&Selection { owner, ..Selection::default() }).0))
     });
     let (ids, written) = (ids.await?, Written::default());
     Ok(Export { call, ids, written, stage: Stage::Start { hold } }.respond(JSON_LINES))
@@ -67,17 +67,17 @@ impl Pieces for Export {
 impl Export {
     async fn tasks(&mut self) -> Result<Vec<u8>, Refusal> {
         let chunk = Vec::from_iter(self.ids.iter().take(views::CHUNK).map(Id));
-        let known = self.call.ask(move |core, _| Ok((look_up(&core.survey(), &chunk), core.now)));
-        let (((standings, mut reached), now), mut written) = (known.await?, std::mem::take(&mut self.written));
+        let known = self.call.ask(move |core, _| Ok((look_up(&core.queries(), &chunk), core.now)));
+        let (((statuses, mut reached), now), mut written) = (known.await?, std::mem::take(&mut self.written));
         let piece = self.call.work(move |store| {
             let (mut lines, mut blobs) = (Vec::new(), Blobs::new());
-            for (standing, removed) in standings {
-                let Some(mut stored) = store.history(standing.id, Some(&mut blobs))? else { continue };
+            for (status, removed) in statuses {
+                let Some(mut stored) = store.history(status.id, Some(&mut blobs))? else { continue };
                 // Each of those either succeeded or is accounted for by `lost_dependency`.
-                stored.task.outline.after.retain(|edge| !removed.contains(&edge.task));
-                written.task(store, stored, &standing, now, &mut lines)?;
+                stored.task.header.after.retain(|edge| !removed.contains(&edge.task));
+                written.task(store, stored, &status, now, &mut lines)?;
                 if lines.len() > PIECE {
-                    reached = standing.id;
+                    reached = status.id;
                     break;
                 }
             }
@@ -92,7 +92,7 @@ impl Export {
     async fn schedules_and_end(&self) -> Result<Vec<u8>, Refusal> {
         let schedules = self.call.ask(|core, caller| {
             let all = core
-                .survey()
+                .queries()
                 .schedules()
                 .map(|(schedule, firings)| (&schedule.submission.owner, &schedule.spec, firings.paused));
             let own = all.filter(|(owner, ..)| caller.acts_for(owner));
@@ -107,13 +107,13 @@ impl Export {
 
 /// Where each of the first of these tasks stands, with those of its dependencies that have been removed. Also returns
 /// the last id that it reached.
-fn look_up(survey: &Survey, ids: &[Id]) -> (Vec<(Standing, HashSet<Id>)>, Id) {
+fn look_up(queries: &Queries, ids: &[Id]) -> (Vec<(TaskStatus, HashSet<Id>)>, Id) {
     const MOST_DEPENDENCIES: usize = 50_000;
     let (mut found, mut reached, mut seen) = (Vec::new(), Id::default(), 0);
     for &id in ids {
-        let dependencies = survey.dependencies(id);
-        let removed = dependencies.iter().map(|edge| edge.task).filter(|parent| !survey.is_kept(*parent));
-        found.extend(survey.task(id).map(|standing| (standing, removed.collect())));
+        let dependencies = queries.dependencies(id);
+        let removed = dependencies.iter().map(|edge| edge.task).filter(|parent| !queries.is_kept(*parent));
+        found.extend(queries.task(id).map(|status| (status, removed.collect())));
         (reached, seen) = (id, seen + dependencies.len());
         if seen > MOST_DEPENDENCIES {
             break;
@@ -128,15 +128,15 @@ impl Written {
         &mut self,
         store: &Store,
         stored: Stored,
-        standing: &Standing,
+        status: &TaskStatus,
         now: Now,
         lines: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let Stored { mut task, progress, attempts } = stored;
         // If it has moved on since the scheduler was asked, only the store agrees with its attempts.
-        let has_moved = |stored: &crate::model::Progress| stored.since > standing.progress.since;
-        let progress = progress.filter(has_moved).unwrap_or(standing.progress);
-        if let Some(id) = task.outline.job.filter(|job| self.job != Some(*job)) {
+        let has_moved = |stored: &crate::model::Progress| stored.since > status.progress.since;
+        let progress = progress.filter(has_moved).unwrap_or(status.progress);
+        if let Some(id) = task.header.job.filter(|job| self.job != Some(*job)) {
             let Some(job) = store.job(id)? else { return Ok(()) };
             append_line(
                 &Line::Job(ExportedJob { id, name: job.name, key: job.key, incomplete: job.incomplete }),
@@ -144,7 +144,7 @@ impl Written {
             );
             self.job = Some(id);
         }
-        let environment = task.body.base_env.take().map(|variables| {
+        let environment = task.exec.base_env.take().map(|variables| {
             let number = self.environments.len() as u64 + 1;
             match self.environments.entry(variables.0.digest()) {
                 hash_map::Entry::Occupied(known) => *known.get(),
@@ -155,13 +155,13 @@ impl Written {
             }
         });
         let exported = ExportedTask {
-            id: standing.id,
-            job: task.outline.job,
-            owner: standing.owner.clone(),
-            submitted_at: task.outline.submitted.wall,
-            periodic: task.outline.periodic,
+            id: status.id,
+            job: task.header.job,
+            owner: status.owner.clone(),
+            submitted_at: task.header.submitted.wall,
+            periodic: task.header.periodic,
             spec: task.spec(),
-            lost_dependency: standing.progress.has_lost_dependency() || progress.has_lost_dependency(),
+            lost_dependency: status.progress.has_lost_dependency() || progress.has_lost_dependency(),
             environment,
             state: progress.state,
             queue: progress.queue,

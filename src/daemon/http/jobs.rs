@@ -3,7 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    call::{self, Answer, BODY, Call, JSON, PAGE_BYTES, json},
+    call::{self, Answer, Call, EXEC, JSON, PAGE_BYTES, json},
     tasks, views,
 };
 use crate::{
@@ -13,11 +13,11 @@ use crate::{
         parsed_json_size, parsed_toml_size,
     },
     protocol::api::{JobPage, PageQuery},
-    scheduler::{JobStanding, Survey},
+    scheduler::{JobStatus, Queries},
 };
 
-pub fn standing(survey: &Survey, id: Id) -> Result<JobStanding, Refusal> {
-    survey.job(id).ok_or_else(|| match survey.task(id) {
+pub fn status(queries: &Queries, id: Id) -> Result<JobStatus, Refusal> {
+    queries.job(id).ok_or_else(|| match queries.task(id) {
         Some(_) => Refusal::new(Code::NotFound, format!("{id} is a task, not a job")),
         None => Refusal::no_such(id),
     })
@@ -25,7 +25,7 @@ pub fn standing(survey: &Survey, id: Id) -> Result<JobStanding, Refusal> {
 
 pub async fn show(mut call: Call) -> Answer {
     let id = call.id().await?;
-    Ok(json(&call.ask(move |core, caller| Ok(views::job(standing(&core.survey(), id)?, caller))).await?))
+    Ok(json(&call.ask(move |core, caller| Ok(views::job(status(&core.queries(), id)?, caller))).await?))
 }
 
 pub async fn list(mut call: Call) -> Answer {
@@ -33,8 +33,8 @@ pub async fn list(mut call: Call) -> Answer {
     let (limit, cursor) = tasks::page(limit, cursor)?;
     call.reserve(PAGE_BYTES).await;
     let page = call.ask(move |core, caller| {
-        let survey = core.survey();
-        let mut older = survey.jobs(cursor);
+        let queries = core.queries();
+        let mut older = queries.jobs(cursor);
         let jobs: Vec<_> = older.by_ref().take(limit).map(|job| views::job(job, caller)).collect();
         Ok(JobPage { next: older.next().and(jobs.last()).map(|job| job.id.to_string()), jobs })
     });
@@ -49,8 +49,8 @@ pub fn from_json(bytes: &[u8]) -> Result<JobSpec, Refusal> {
         tasks: Vec<IgnoredAny>,
     }
     if bytes.len() > MAX_JOB_TASKS * "{},".len() {
-        let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
-        let Probe { tasks } = document::json(BODY, 1, text).map_err(Refusal::invalid)?;
+        let text = document::text(EXEC, bytes).map_err(Refusal::invalid)?;
+        let Probe { tasks } = document::json(EXEC, 1, text).map_err(Refusal::invalid)?;
         Submission::check_size(tasks.len())?;
     }
     call::parse(bytes)
@@ -64,7 +64,7 @@ pub fn from_file(bytes: &[u8]) -> Result<(JobFile<'_>, JobSpec), Refusal> {
         let message = format!("the job file is over the limit of {limits}; send it as JSON, or with `duly submit`");
         return Err(Refusal::new(Code::TooLarge, message));
     }
-    JobFile::new(BODY, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
+    JobFile::new(EXEC, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
 }
 
 pub async fn read_file(mut call: Call) -> Answer {

@@ -34,11 +34,14 @@ pub use self::{
     call::{caller, json},
     control::exposition,
     output::{hand_over, upgrade},
-    peers::Guests,
+    peers::Connections,
 };
-use super::{core::Core, mailbox::Mailbox, room::Room};
+use super::{
+    event_loop::{Core, mailbox::Mailbox},
+    room::Room,
+};
 use crate::{
-    model::{Node, Owner, Refusal, Wall},
+    model::{Node, Owner, Refusal, WallTime},
     store::Store,
 };
 
@@ -47,7 +50,7 @@ pub struct App {
     mailbox: Mailbox,
     store: Store,
     room: Arc<Room>,
-    started_at: Wall,
+    started_at: WallTime,
     /// Whose daemon this is.
     pub user: Owner,
     role: Role,
@@ -62,7 +65,7 @@ pub enum Role {
 
 impl App {
     pub fn new(mailbox: Mailbox, room: Arc<Room>, role: Role) -> Self {
-        Self { mailbox, store: room.store().clone(), room, started_at: Wall::now(), user: own_name(), role }
+        Self { mailbox, store: room.store().clone(), room, started_at: WallTime::now(), user: own_name(), role }
     }
 
     /// Returns once all that the loop has decided is durable.

@@ -59,13 +59,13 @@ impl Peers {
 /// The users behind another node's connection, whose own connections that node bounds.
 #[cfg(feature = "cluster")]
 #[derive(Default)]
-pub struct Guests(Mutex<HashMap<(crate::model::Owner, bool), Arc<Peer>>>);
+pub struct Connections(Mutex<HashMap<(crate::model::Owner, bool), Arc<Peer>>>);
 
 #[cfg(feature = "cluster")]
-impl Guests {
+impl Connections {
     pub fn get(&self, caller: Caller) -> Arc<Peer> {
-        let mut guests = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        guests.entry((caller.owner.clone(), caller.admin)).or_insert_with(|| Peer::new(caller, 0)).clone()
+        let mut connections = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        connections.entry((caller.owner.clone(), caller.admin)).or_insert_with(|| Peer::new(caller, 0)).clone()
     }
 }
 

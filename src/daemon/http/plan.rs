@@ -31,10 +31,10 @@ pub async fn of_job(mut call: Call) -> Answer {
     let (id, PlanQuery { cpus }) = (call.id().await?, call.query()?);
     call.reserve(PAGE_BYTES).await;
     let by_state = call.ask(move |core, caller| {
-        let survey = core.survey();
-        caller.check(id, &jobs::standing(&survey, id)?.job.owner)?;
+        let queries = core.queries();
+        caller.check(id, &jobs::status(&queries, id)?.job.owner)?;
         let tasks_in =
-            |state| survey.select(&Selection { ids: vec![id], states: vec![state], ..Selection::default() }).0;
+            |state| queries.select(&Selection { ids: vec![id], states: vec![state], ..Selection::default() }).0;
         Ok(State::ALL.map(|state| (state, tasks_in(state))))
     });
     let by_state = by_state.await?;
@@ -55,7 +55,7 @@ fn resubmission(store: &Store, job: Id, ids: &[Id]) -> Result<Submission, Refusa
     let (mut tasks, mut after) = (Vec::new(), Vec::new());
     for &id in ids {
         let task = store.task(id, None)?.ok_or(Refusal::no_such(id))?;
-        let inside = task.outline.after.iter().filter_map(|edge| Some((ids.binary_search(&edge.task).ok()?, edge.any)));
+        let inside = task.header.after.iter().filter_map(|edge| Some((ids.binary_search(&edge.task).ok()?, edge.any)));
         after.push(inside.map(|(index, any)| (Target::Sibling(index as u32), any)).collect());
         tasks.push(TaskSpec { after: None, after_any: None, key: None, ..task.spec() });
     }
@@ -66,7 +66,7 @@ async fn make(call: &Call, submission: Submission, cpus: Option<Cpus>) -> Result
     let (count, submission, mut estimates) = (submission.tasks.len(), Arc::new(submission), Vec::new());
     for start in (0..count).step_by(CHUNK) {
         let (submission, range) = (submission.clone(), start..count.min(start + CHUNK));
-        estimates.extend(call.ask(move |core, _| Ok(core.survey().estimates(&submission, range))).await?);
+        estimates.extend(call.ask(move |core, _| Ok(core.queries().estimates(&submission, range))).await?);
     }
     // The plan has a scheduler of its own, so a panic there leaves nothing of the daemon's in doubt.
     let plan = move || catch_panic(|| plan(&submission, &estimates, cpus));

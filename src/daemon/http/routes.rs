@@ -13,7 +13,7 @@ use super::{
     output, plan, schedules, submit, tasks, wait,
 };
 use crate::{
-    model::{Code, JobSpec, Plan, Refusal, TaskSpec, Verb},
+    model::{Code, JobSpec, Operation, Plan, Refusal, TaskSpec},
     protocol::{api::*, export::Line, stream::AttachQuery},
 };
 
@@ -72,11 +72,11 @@ fn all() -> Vec<Route> {
         get("/metrics", |call: Call| control::scrape(call.app), "Metrics for Prometheus").gives_as::<String>("text/plain"),
         get("/v1/openapi.json", describe, "This description").gives::<serde_json::Value>(),
     ];
-    for verb in Verb::ALL {
-        let title = verb.name()[..1].to_uppercase() + &verb.name()[1..];
-        let (many, one) = (move |call| alter::order(call, verb), move |call| alter::order_one(call, verb));
-        routes.push(post(&format!("/v1/{verb}"), many, &format!("{title} tasks")).takes::<Alteration>().gives::<Altered>());
-        routes.push(post(&format!("/v1/tasks/{{id}}/{verb}"), one, &format!("{title} a task or a job")).gives::<Altered>());
+    for operation in Operation::ALL {
+        let title = operation.name()[..1].to_uppercase() + &operation.name()[1..];
+        let (many, one) = (move |call| alter::operate(call, operation), move |call| alter::order_one(call, operation));
+        routes.push(post(&format!("/v1/{operation}"), many, &format!("{title} tasks")).takes::<Alteration>().gives::<Altered>());
+        routes.push(post(&format!("/v1/tasks/{{id}}/{operation}"), one, &format!("{title} a task or a job")).gives::<Altered>());
     }
     routes
 }

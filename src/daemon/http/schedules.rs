@@ -8,17 +8,17 @@ use super::{
 use crate::{
     model::{Caller, Code, Firings, Owner, Refusal, Schedule},
     protocol::api::{Done, ScheduleQuery, ScheduleView, Schedules},
-    scheduler::Survey,
+    scheduler::Queries,
 };
 
 pub async fn list(mut call: Call) -> Answer {
     let ScheduleQuery { owner } = call.query()?;
     call.reserve(PAGE_BYTES).await;
     let schedules = call.ask(move |core, caller| {
-        let survey = core.survey();
+        let queries = core.queries();
         let is_meant = |whose: &Owner| caller.acts_for(whose) && owner.as_ref().is_none_or(|owner| owner == whose);
-        let meant = survey.schedules().filter(|(schedule, _)| is_meant(&schedule.submission.owner));
-        Ok(meant.map(|schedule| view(&survey, schedule, caller)).collect())
+        let meant = queries.schedules().filter(|(schedule, _)| is_meant(&schedule.submission.owner));
+        Ok(meant.map(|schedule| view(&queries, schedule, caller)).collect())
     });
     let schedules = schedules.await?;
     call.large_json(Schedules { schedules }).await
@@ -37,7 +37,7 @@ pub async fn put(call: Call, schedule: Schedule) -> Answer {
     let stored = call.ask(move |core, caller| {
         let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
         let created = core.scheduler.put_schedule(schedule, core.now)?;
-        Ok((created, look_up(&core.survey(), &owner, &name, caller)?))
+        Ok((created, look_up(&core.queries(), &owner, &name, caller)?))
     });
     let (created, view) = stored.await?;
     Ok(created_if(created, json(&view)))
@@ -45,14 +45,14 @@ pub async fn put(call: Call, schedule: Schedule) -> Answer {
 
 pub async fn show(mut call: Call) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
-    Ok(json(&call.ask(move |core, caller| look_up(&core.survey(), &owner, &name, caller)).await?))
+    Ok(json(&call.ask(move |core, caller| look_up(&core.queries(), &owner, &name, caller)).await?))
 }
 
 pub async fn pause(mut call: Call, paused: bool) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
     let view = call.ask(move |core, caller| {
         core.scheduler.pause_schedule(&owner, &name, paused, core.now)?;
-        look_up(&core.survey(), &owner, &name, caller)
+        look_up(&core.queries(), &owner, &name, caller)
     });
     Ok(json(&view.await?))
 }
@@ -60,7 +60,7 @@ pub async fn pause(mut call: Call, paused: bool) -> Answer {
 pub async fn run(mut call: Call) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
     let (whose, named) = (owner.clone(), name.clone());
-    let job = call.ask(move |core, _| Ok(core.survey().schedule(&whose, &named)?.0.submission.clone())).await?;
+    let job = call.ask(move |core, _| Ok(core.queries().schedule(&whose, &named)?.0.submission.clone())).await?;
     let _room = call.app.room.claim(job.stored_size(), job.tasks.len()).await?;
     let accepted = submit::accepted(
         &call.app,
@@ -86,11 +86,11 @@ fn whose(call: &Call) -> Result<Owner, Refusal> {
     }
 }
 
-fn look_up(survey: &Survey, owner: &Owner, name: &str, caller: &Caller) -> Result<ScheduleView, Refusal> {
-    Ok(view(survey, survey.schedule(owner, name)?, caller))
+fn look_up(queries: &Queries, owner: &Owner, name: &str, caller: &Caller) -> Result<ScheduleView, Refusal> {
+    Ok(view(queries, queries.schedule(owner, name)?, caller))
 }
 
-fn view(survey: &Survey, (schedule, firings): (&Schedule, &Firings), caller: &Caller) -> ScheduleView {
+fn view(queries: &Queries, (schedule, firings): (&Schedule, &Firings), caller: &Caller) -> ScheduleView {
     let Schedule { name, overlap, catch_up, submission, spec, digest, .. } = schedule;
     ScheduleView {
         name: name.clone(),
@@ -102,8 +102,8 @@ fn view(survey: &Survey, (schedule, firings): (&Schedule, &Firings), caller: &Ca
         paused: firings.paused,
         pending: firings.pending,
         next: firings.next,
-        runs: firings.runs.iter().rev().filter_map(|id| survey.job(*id)).map(|job| views::job(job, caller)).collect(),
-        command: submission.tasks.first().map(|task| task.body.command.clone()),
+        runs: firings.runs.iter().rev().filter_map(|id| queries.job(*id)).map(|job| views::job(job, caller)).collect(),
+        command: submission.tasks.first().map(|task| task.exec.command.clone()),
         tasks: submission.tasks.len(),
         digest: digest.to_string(),
     }

@@ -23,7 +23,7 @@ use tokio::{
 
 use super::peers::{Peer, Peers};
 use crate::{
-    daemon::listener::Listener,
+    daemon::process::listener::Listener,
     model::{Code, Refusal},
     protocol::revision,
 };

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     daemon::{
-        core::{Core, Pending},
-        service,
+        event_loop::{Core, Pending},
+        process::service,
     },
     model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Submission, TaskSpec},
     protocol::api::{SubmitQuery, Submitted},
@@ -43,10 +43,10 @@ pub async fn task(mut call: Call) -> Answer {
     // A new task is shown as it went to the store, since reading it back would wait for the writer.
     let show = move |core: &Core, accepted: Accepted| {
         let new = core.outbox.gathered_task(accepted.id).filter(|_| accepted.created);
-        let view = new.zip(core.survey().task(accepted.id)).map(|(task, standing)| {
+        let view = new.zip(core.queries().task(accepted.id)).map(|(task, status)| {
             let mut task = task.clone();
-            (task.body.env, task.body.base_env, task.body.stdin) = (None, None, None);
-            views::task(task, Vec::new(), standing, None, &caller)
+            (task.exec.env, task.exec.base_env, task.exec.stdin) = (None, None, None);
+            views::task(task, Vec::new(), status, None, &caller)
         });
         (accepted, view)
     };
@@ -69,7 +69,8 @@ pub fn notify_at_origin(spec: &mut TaskSpec, origin: Option<Origin>) {
 
 /// The numbers of CPUs mean something only on the machine where they were given.
 fn pin_at_origin(spec: &mut TaskSpec, origin: Option<&Origin>) {
-    if let Some((limits, origin)) = spec.limits.as_mut().filter(|limits| limits.affinity.is_some()).zip(origin) {
+    if let Some((limits, origin)) = spec.process_limits.as_mut().filter(|limits| limits.affinity.is_some()).zip(origin)
+    {
         Arc::make_mut(limits).affinity_node.get_or_insert(origin.node.clone());
     }
 }
@@ -119,13 +120,13 @@ pub async fn job(mut call: Call) -> Answer {
         Document::Job(submission) => Submission { replace, ..submission },
         Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
     };
-    let drafts = submission.tasks.clone();
-    let _room = call.app.room.claim(submission.stored_size(), drafts.len()).await?;
+    let new_tasks = submission.tasks.clone();
+    let _room = call.app.room.claim(submission.stored_size(), new_tasks.len()).await?;
     let submit = |scheduler: &mut Scheduler, ticket, now| scheduler.submit(ticket, submission, now);
     let accepted = accepted(&call.app, submit, |_, accepted| accepted).await;
-    if drafts.len() > FEW {
+    if new_tasks.len() > FEW {
         tokio::task::spawn_blocking(|| {
-            drop(drafts);
+            drop(new_tasks);
             service::return_memory();
         });
     }

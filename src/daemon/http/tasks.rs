@@ -7,7 +7,7 @@ use super::{
     views::{self, Detail},
 };
 use crate::{
-    model::{Caller, Hours, Id, Refusal, Selection, Span, Wall},
+    model::{Caller, Duration, Hours, Id, Refusal, Selection, WallTime},
     protocol::api::{Forecast, ForecastTask, ListQuery, TaskPage, TaskQuery},
     store::Store,
 };
@@ -24,11 +24,9 @@ pub async fn show(mut call: Call) -> Answer {
     }
     match views::tasks(&call, &[id], if env { Detail::Everything } else { Detail::Shown }).await?.0.pop() {
         Some(view) => call.large_json(view).await,
-        None => Err(call
-            .ask(move |core, _| views::standing(&core.survey(), id))
-            .await
-            .err()
-            .unwrap_or(Refusal::no_such(id))),
+        None => {
+            Err(call.ask(move |core, _| views::status(&core.queries(), id)).await.err().unwrap_or(Refusal::no_such(id)))
+        }
     }
 }
 
@@ -40,9 +38,9 @@ pub async fn list(mut call: Call) -> Answer {
     let window = if search.is_some() { LONGEST_PAGE } else { limit };
     call.reserve(PAGE_BYTES).await;
     let found = call.ask(move |core, _| {
-        let survey = core.survey();
-        job.map(|job| survey.owner(job).ok_or(Refusal::no_such(job))).transpose()?;
-        let (mut ids, counts) = survey.select(&selection);
+        let queries = core.queries();
+        job.map(|job| queries.owner(job).ok_or(Refusal::no_such(job))).transpose()?;
+        let (mut ids, counts) = queries.select(&selection);
         if let Some(Id(cursor)) = cursor {
             ids.remove_range(if reverse { cursor..=u64::MAX } else { 0..=cursor });
         }
@@ -85,29 +83,29 @@ pub fn containing(
 ) -> impl Iterator<Item = Result<Id, Refusal>> {
     let text = text.to_lowercase();
     let is_match = move |id| {
-        let Some(task) = store.task(id, None)?.filter(|task| caller.acts_for(&task.outline.owner)) else {
+        let Some(task) = store.task(id, None)?.filter(|task| caller.acts_for(&task.header.owner)) else {
             return Ok(false);
         };
-        let command = Vec::from_iter(task.body.command.words().iter().map(|word| word.lossy())).join(" ");
-        Ok(task.body.name.iter().chain([&command]).any(|field| field.to_lowercase().contains(&text)))
+        let command = Vec::from_iter(task.exec.command.words().iter().map(|word| word.lossy())).join(" ");
+        Ok(task.exec.name.iter().chain([&command]).any(|field| field.to_lowercase().contains(&text)))
     };
     ids.into_iter().filter_map(move |id| is_match(id).map(|is_match| is_match.then_some(id)).transpose())
 }
 
 pub async fn forecast(mut call: Call) -> Answer {
     call.reserve(PAGE_BYTES).await;
-    let asked = call.ask(|core, _| Ok((core.survey().forecast(FORECAST), core.settings().clone(), core.now.wall)));
+    let asked = call.ask(|core, _| Ok((core.queries().forecast(FORECAST), core.settings().clone(), core.now.wall)));
     let (expected, settings, now) = asked.await?;
     let (views, _) = views::tasks(&call, &Vec::from_iter(expected.iter().map(|(id, ..)| *id)), Detail::Listed).await?;
     let mut expected = expected.into_iter();
     let timed = views.into_iter().filter_map(|task| {
         expected.find(|(id, ..)| *id == task.id).map(|(_, start, end)| ForecastTask { task, start, end })
     });
-    let peak_hours = spans(&settings.peak.hours, now - Span::DAY, now + Span::DAY.scaled(7.0));
+    let peak_hours = spans(&settings.peak.hours, now - Duration::DAY, now + Duration::DAY.scaled(7.0));
     call.large_json(Forecast { tasks: timed.collect(), peak_hours }).await
 }
 
-fn spans(hours: &[Hours], mut from: Wall, to: Wall) -> Vec<(Wall, Wall)> {
+fn spans(hours: &[Hours], mut from: WallTime, to: WallTime) -> Vec<(WallTime, WallTime)> {
     let mut spans = Vec::new();
     while from < to {
         let (is_peak, changes) = Hours::covering(hours, from);

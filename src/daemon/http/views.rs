@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::call::{Call, PAGE_BYTES};
 use crate::{
-    model::{Attempt, Caller, Cause, Code, Id, Node, Reason, Refusal, Span, State, Task, TaskSpec},
+    model::{Attempt, Caller, Cause, Code, Duration, Id, Node, Reason, Refusal, State, Task, TaskSpec},
     protocol::api::{AttemptView, JobView, TaskView},
-    scheduler::{JobStanding, Standing, Survey},
+    scheduler::{JobStatus, Queries, TaskStatus},
     store::{Blobs, Stored},
 };
 
@@ -25,8 +25,8 @@ pub enum Detail {
 }
 
 /// Where a task stands, or why the id names none.
-pub fn standing(survey: &Survey, id: Id) -> Result<Standing, Refusal> {
-    survey.task(id).ok_or_else(|| match survey.job(id) {
+pub fn status(queries: &Queries, id: Id) -> Result<TaskStatus, Refusal> {
+    queries.task(id).ok_or_else(|| match queries.job(id) {
         Some(_) => Refusal::new(Code::IsJob, format!("{id} is a job; /v1/jobs/{id} shows it")),
         None => Refusal::no_such(id),
     })
@@ -38,11 +38,11 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
     let (mut views, mut room) = (Vec::new(), PAGE_BYTES);
     for (before, chunk) in (0..).step_by(CHUNK).zip(ids.chunks(CHUNK).map(Vec::from)) {
         let known = call.ask(move |core, caller| {
-            let survey = core.survey();
-            let reason = |standing: &Standing| {
-                caller.acts_for(&standing.owner).then(|| survey.explain(standing.id, detail != Detail::Listed))?
+            let queries = core.queries();
+            let reason = |status: &TaskStatus| {
+                caller.acts_for(&status.owner).then(|| queries.explain(status.id, detail != Detail::Listed))?
             };
-            let known = chunk.into_iter().map(|id| survey.task(id).map(|standing| (reason(&standing), standing)));
+            let known = chunk.into_iter().map(|id| queries.task(id).map(|status| (reason(&status), status)));
             let silent = core.runners.silent(core.now.steady);
             let silent = silent.map(|(node, runner)| (node.clone(), runner.unconfirmed.clone()));
             Ok((Vec::from_iter(known), Silent::from_iter(silent)))
@@ -50,14 +50,14 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
         let ((known, silent), caller) = (known.await?, call.caller().clone());
         let read = call.work(move |store| {
             for (index, known) in (before..).zip(known) {
-                let Some((reason, standing)) = known else { continue };
+                let Some((reason, status)) = known else { continue };
                 if room == 0 {
                     return Ok((views, room, Some(index)));
                 }
                 let blobs = (detail == Detail::Everything).then(Blobs::new);
-                if let Some(Stored { task, attempts, .. }) = store.history(standing.id, { blobs }.as_mut())? {
+                if let Some(Stored { task, attempts, .. }) = store.history(status.id, { blobs }.as_mut())? {
                     room = room.saturating_sub(weight(&task, &attempts));
-                    views.push(with_silence(self::task(task, attempts, standing, reason, &caller), &silent));
+                    views.push(with_silence(self::task(task, attempts, status, reason, &caller), &silent));
                 }
             }
             Ok((views, room, None))
@@ -93,21 +93,21 @@ fn with_silence(mut view: TaskView, silent: &Silent) -> TaskView {
 }
 
 /// Roughly its bytes as JSON.
-pub fn weight(Task { outline, body }: &Task, attempts: &[Attempt]) -> usize {
-    let words = body.command.words().iter().chain(&body.cwd).map(|word| word.0.len() + 3);
-    let texts = body.name.iter().chain(&body.notify).chain(&outline.terms.locks).map(String::len);
-    words.chain(texts).sum::<usize>() + 8 * outline.after.len() + 400 * (1 + attempts.len())
+pub fn weight(Task { header, exec }: &Task, attempts: &[Attempt]) -> usize {
+    let words = exec.command.words().iter().chain(&exec.cwd).map(|word| word.0.len() + 3);
+    let texts = exec.name.iter().chain(&exec.notify).chain(&header.requirements.locks).map(String::len);
+    words.chain(texts).sum::<usize>() + 8 * header.after.len() + 400 * (1 + attempts.len())
 }
 
 pub fn task(
     task: Task,
     attempts: Vec<Attempt>,
-    standing: Standing,
+    status: TaskStatus,
     reason: Option<Reason>,
     caller: &Caller,
 ) -> TaskView {
-    let Standing { id, owner, progress, start_by, paused_at } = standing;
-    let (job, submitted_at, is_theirs) = (task.outline.job, task.outline.submitted.wall, caller.acts_for(&owner));
+    let TaskStatus { id, owner, progress, start_by, paused_at } = status;
+    let (job, submitted_at, is_theirs) = (task.header.job, task.header.submitted.wall, caller.acts_for(&owner));
     let mut spec = task.spec();
     if !is_theirs {
         spec = TaskSpec { cpus: spec.cpus, memory: spec.memory, within: spec.within, ..TaskSpec::default() };
@@ -140,7 +140,7 @@ pub fn task(
 }
 
 pub fn attempt(Attempt { id, placement, started_at, end, before_edit, .. }: Attempt) -> AttemptView {
-    let seconds = |span: Span| span.as_seconds();
+    let seconds = |span: Duration| span.as_seconds();
     let ended = end.as_ref();
     AttemptView {
         number: id.number,
@@ -162,7 +162,7 @@ pub fn attempt(Attempt { id, placement, started_at, end, before_edit, .. }: Atte
     }
 }
 
-pub fn job(JobStanding { job, counts, ended }: JobStanding, caller: &Caller) -> JobView {
+pub fn job(JobStatus { job, counts, ended }: JobStatus, caller: &Caller) -> JobView {
     JobView {
         id: job.id,
         name: job.name.filter(|_| caller.acts_for(&job.owner)),

@@ -6,8 +6,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::{Answer, Call, json};
 use crate::{
-    daemon::{core::Core, watchers::Watch},
-    model::{Counts, Id, Owner, Refusal, Selection, Wall},
+    daemon::event_loop::{Core, watchers::Watch},
+    model::{Counts, Id, Owner, Refusal, Selection, WallTime},
     protocol::api::{Wait, Waited},
 };
 
@@ -28,22 +28,22 @@ pub async fn wait(mut call: Call) -> Answer {
     }
 }
 
-fn look_at_owner(core: &mut Core, owner: &Owner, since: Option<Wall>) -> (Counts, Option<Watch>) {
-    let survey = core.survey();
-    let all = || survey.select(&Selection { owner: Some(owner.clone()), ..Selection::default() }).1;
-    let counts = since.map_or_else(all, |since| survey.counts_since(owner, since));
+fn look_at_owner(core: &mut Core, owner: &Owner, since: Option<WallTime>) -> (Counts, Option<Watch>) {
+    let queries = core.queries();
+    let all = || queries.select(&Selection { owner: Some(owner.clone()), ..Selection::default() }).1;
+    let counts = since.map_or_else(all, |since| queries.counts_since(owner, since));
     (counts, (counts.unfinished() > 0).then(|| core.watchers.watch_owner(owner.clone())))
 }
 
 fn look_at_ids(core: &mut Core, selection: &Selection) -> Result<(Counts, Option<Watch>), Refusal> {
-    let survey = core.survey();
+    let queries = core.queries();
     let mut open: Vec<Id> = Vec::new();
     for &id in &selection.ids {
-        let of_task = survey.task(id).map(|task| task.progress.state.has_ended());
-        let has_ended = of_task.or_else(|| survey.job(id).map(|job| job.ended.is_some()));
+        let of_task = queries.task(id).map(|task| task.progress.state.has_ended());
+        let has_ended = of_task.or_else(|| queries.job(id).map(|job| job.ended.is_some()));
         open.extend((!has_ended.ok_or(Refusal::no_such(id))?).then_some(id));
     }
-    let (_, counts) = survey.select(selection);
+    let (_, counts) = queries.select(selection);
     // By the time that one chosen at random ends, about half of them have, so there are few rounds in any order.
     Ok((counts, fastrand::choice(open).map(|id| core.watchers.watch(id))))
 }

@@ -1,6 +1,6 @@
 use expect_test::{Expect, expect};
 
-use crate::model::{Cron, Span, Wall};
+use crate::model::{Cron, Duration, WallTime};
 
 /// The first four times after `from`, on the zone's clock.
 fn check(text: &str, zone: &str, from: &str, expected: Expect) {
@@ -18,7 +18,7 @@ fn days(text: &str) -> Vec<u32> {
     let times = std::iter::successors(Some("2026-12-31T23:59:59Z".parse().unwrap()), |time| cron.next_after(*time));
     times
         .skip(1)
-        .map(Wall::utc)
+        .map(WallTime::utc)
         .take_while(|time| (time.year(), time.month()) == (2027, 1))
         .map(|time| time.day())
         .collect()
@@ -120,7 +120,10 @@ fn a_time_that_comes_twice_fires_once_but_a_wildcard_follows_real_time() {
 #[test]
 fn an_interval_keeps_its_beat_across_a_gap() {
     let cron = Cron::parse("@every 10s", None).unwrap();
-    assert_eq!(cron.following(Wall(0), Wall(0) + Span::seconds(35)), Some(Wall(0) + Span::seconds(40)));
+    assert_eq!(
+        cron.following(WallTime(0), WallTime(0) + Duration::seconds(35)),
+        Some(WallTime(0) + Duration::seconds(40))
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use expect_test::{Expect, expect};
 
 use crate::model::{
-    At, Schedule, Span,
+    At, Duration, Schedule,
     crontab::{Crontab, Dialect, Host},
 };
 
@@ -178,7 +178,7 @@ fn random_times_stay_in_their_ranges_and_differ_between_machines() {
     };
     let (times, delays): (std::collections::BTreeSet<_>, Vec<_>) = (0..50).map(on).unzip();
     assert_eq!(Vec::from_iter(times), ["6 1 * * *", "7 1 * * *", "8 1 * * *"]);
-    assert!((Span::seconds(15 * 60)..Span::seconds(30 * 60)).contains(delays.iter().max().unwrap()));
+    assert!((Duration::seconds(15 * 60)..Duration::seconds(30 * 60)).contains(delays.iter().max().unwrap()));
     assert_eq!(on(1), on(1));
 }
 

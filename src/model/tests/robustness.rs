@@ -2,7 +2,7 @@
 
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
-use crate::model::{At, Cpus, Cron, Hours, Schedule, Settings, Size, Span, Wall, crontab::Crontab};
+use crate::model::{At, Cpus, Cron, Duration, Hours, Schedule, Settings, Size, WallTime, crontab::Crontab};
 
 const ODD: &[&str] = &[
     "",
@@ -40,7 +40,7 @@ const ODD: &[&str] = &[
     "18446744073709551615",
     "99999999999999999999",
 ];
-const NOW: Wall = Wall(1_800_000_000_000_000);
+const NOW: WallTime = WallTime(1_800_000_000_000_000);
 
 /// One of the samples with a few parts replaced: random text would seldom get past a parser's first check.
 fn near(samples: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -69,7 +69,7 @@ proptest! {
 
     #[test]
     fn units(text in near(&["90s", "1h30m", "250ms", "1.5d", "512M", "4GiB", "2.5kb", "0.5", "all"])) {
-        round_trip::<Span>(&text).map(|span| span.rounded().to_string());
+        round_trip::<Duration>(&text).map(|span| span.rounded().to_string());
         round_trip::<Size>(&text).map(|size| size.to_string());
         round_trip::<Cpus>(&text).map(|cpus| cpus.to_string());
     }
@@ -93,7 +93,7 @@ proptest! {
     fn cron(text in near(&["0 1 * * *", "*/5 9-17 1,15 jan-jun Monday-fri/2", "30 0 2 L * 5#2", "@every 90s", "@daily"])) {
         if let Ok(cron) = Cron::parse(&text, Some("America/New_York")) {
             prop_assert!(cron.next_after(NOW).is_some_and(|next| next > NOW));
-            prop_assert!(cron.following(NOW, NOW + Span::DAY).is_some_and(|next| next > NOW + Span::DAY));
+            prop_assert!(cron.following(NOW, NOW + Duration::DAY).is_some_and(|next| next > NOW + Duration::DAY));
         }
     }
 
@@ -135,7 +135,7 @@ fn a_date_at_the_end_of_the_calendar_is_refused() {
 
 #[test]
 fn a_duration_whose_parts_overflow_is_refused() {
-    let fault = "18446744073709551615s 1000ms".parse::<Span>().unwrap_err();
+    let fault = "18446744073709551615s 1000ms".parse::<Duration>().unwrap_err();
     assert!(fault.contains("limit of 100 years"), "{fault}");
 }
 

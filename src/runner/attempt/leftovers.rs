@@ -6,17 +6,17 @@
 use std::{
     collections::VecDeque,
     path::Path,
-    time::{Duration, Instant},
+    time::{Duration as StdDuration, Instant},
 };
 
 use nix::unistd::Pid;
 
 use crate::{
-    model::{Size, Span},
+    model::{Duration, Size},
     runner::process::procfs::{self, Input},
 };
 
-const PERIOD: Duration = Duration::from_millis(50);
+const PERIOD: StdDuration = StdDuration::from_millis(50);
 /// How many samples are judged together.
 const WINDOW: usize = 11;
 /// Processes are busy above this share of a CPU, or once they write this much within the window.
@@ -33,7 +33,7 @@ pub enum Activity {
 
 pub struct Sample {
     at: Instant,
-    cpu: Span,
+    cpu: Duration,
     written: Size,
     running: bool,
     input: Input,
@@ -43,7 +43,7 @@ pub struct Sample {
 
 impl Sample {
     /// `own_input` names the attempt's standard input, which a leftover may have inherited and never mean to read.
-    pub fn take(pids: &[Pid], cpu: Span, own_input: Option<&Path>, output_blocked: bool, at: Instant) -> Self {
+    pub fn take(pids: &[Pid], cpu: Duration, own_input: Option<&Path>, output_blocked: bool, at: Instant) -> Self {
         Self {
             at,
             cpu,
@@ -57,14 +57,14 @@ impl Sample {
 
 pub struct Watch {
     samples: VecDeque<Sample>,
-    grace: Duration,
+    grace: StdDuration,
     deadline: Instant,
     pub due: Instant,
 }
 
 impl Watch {
-    pub fn new(grace: Span, now: Instant) -> Self {
-        Self { samples: VecDeque::new(), grace: grace.into(), deadline: now + Duration::from(grace), due: now }
+    pub fn new(grace: Duration, now: Instant) -> Self {
+        Self { samples: VecDeque::new(), grace: grace.into(), deadline: now + StdDuration::from(grace), due: now }
     }
 
     /// Says what the leftovers are doing, and whether it is time to end them.
@@ -81,7 +81,7 @@ impl Watch {
         let (count, first, last) = (self.samples.len(), &self.samples[0], &self.samples[self.samples.len() - 1]);
         let written = Size(last.written.0.abs_diff(first.written.0));
         let is_busy = self.samples.iter().filter(|sample| sample.running).count() * 2 > count
-            || last.cpu - first.cpu > Span::from(now - first.at).scaled(BUSY.0)
+            || last.cpu - first.cpu > Duration::from(now - first.at).scaled(BUSY.0)
             || written >= BUSY.1;
         // A process that is working through a closed pipe will come to its end, so only the cap limits it.
         if (last.input != Input::Other && is_busy) || (last.input == Input::Unread && written > Size::ZERO) {

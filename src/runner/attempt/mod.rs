@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
     process::ExitStatus,
     rc::Rc,
-    time::{Duration, Instant},
+    time::{Duration as StdDuration, Instant},
 };
 
 use nix::unistd::Pid;
@@ -23,29 +23,29 @@ use super::{
     process::{Account, Exit, Tree, procfs},
 };
 use crate::{
-    model::{End, Leftovers, Outcome, Size, Span, Wall},
+    model::{Duration, End, Leftovers, Outcome, Size, WallTime},
     protocol::runner::Launch,
 };
 
 /// How long processes may resist SIGKILL (stuck in the kernel, or run by sudo) before the attempt ends without them.
-const UNKILLABLE: Duration = Duration::from_secs(5);
-const KILL_AGAIN: Duration = Duration::from_millis(500);
+const UNKILLABLE: StdDuration = StdDuration::from_secs(5);
+const KILL_AGAIN: StdDuration = StdDuration::from_millis(500);
 /// With no cgroup, memory is looked at about as often as a task that takes this much a second could reach its limit.
 const FASTEST_GROWTH: f64 = (4_u64 << 30) as f64;
 /// The shortest and the longest time between two checks. A young attempt is checked each time its age has doubled.
-const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
+const MEMORY_CHECKS: (StdDuration, StdDuration) = (StdDuration::from_millis(25), StdDuration::from_secs(1));
 
 pub struct Attempt {
     pub launch: Box<Launch>,
     pub account: Rc<Account>,
     pub tree: Tree,
     pub first: Pid,
-    pub started_at: Wall,
+    pub started_at: WallTime,
     /// If it has an attached client: the name of its standard input, and whether its output waits for that client.
     pub input: Option<PathBuf>,
     pub output_blocked: bool,
     /// How long it ran until its clock last stopped, and since when the clock runs.
-    ran: Duration,
+    ran: StdDuration,
     since: Option<Instant>,
     /// How the first process ended.
     status: Option<ExitStatus>,
@@ -55,8 +55,8 @@ pub struct Attempt {
     kill_at: Option<Instant>,
     killed_at: Option<Instant>,
     check_memory_at: Instant,
-    reaped_cpu: Span,
-    counted_cpu: Span,
+    reaped_cpu: Duration,
+    counted_cpu: Duration,
     memory: Meter,
     leftovers: Option<u32>,
     /// From the first process's exit until its leftovers have finished or are being ended.
@@ -66,7 +66,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(launch: Box<Launch>, account: Rc<Account>, tree: Tree, started_at: Wall, now: Instant) -> Self {
+    pub fn new(launch: Box<Launch>, account: Rc<Account>, tree: Tree, started_at: WallTime, now: Instant) -> Self {
         Self {
             launch,
             account,
@@ -75,15 +75,15 @@ impl Attempt {
             started_at,
             input: None,
             output_blocked: false,
-            ran: Duration::ZERO,
+            ran: StdDuration::ZERO,
             since: Some(now),
             status: None,
             verdict: None,
             kill_at: None,
             killed_at: None,
             check_memory_at: now + MEMORY_CHECKS.0,
-            reaped_cpu: Span::ZERO,
-            counted_cpu: Span::ZERO,
+            reaped_cpu: Duration::ZERO,
+            counted_cpu: Duration::ZERO,
             memory: Meter::default(),
             leftovers: None,
             watch: None,
@@ -122,8 +122,8 @@ impl Attempt {
     }
 
     /// Pauses left out.
-    fn age(&self, now: Instant) -> Duration {
-        self.ran + self.since.map_or(Duration::ZERO, |since| now - since)
+    fn age(&self, now: Instant) -> StdDuration {
+        self.ran + self.since.map_or(StdDuration::ZERO, |since| now - since)
     }
 
     /// Once the first process has exited its result stands, unless this cuts leftovers off at their work.
@@ -176,7 +176,7 @@ impl Attempt {
     }
 
     fn terminate(&mut self, now: Instant) {
-        self.kill_at.get_or_insert(now + Duration::from(self.launch.kill_grace));
+        self.kill_at.get_or_insert(now + StdDuration::from(self.launch.kill_grace));
         if self.killed_at.is_some() { self.tree.kill() } else { self.tree.terminate() }
     }
 
@@ -187,7 +187,7 @@ impl Attempt {
     }
 
     fn cap_at(&self) -> Option<Instant> {
-        let left = Duration::from(self.launch.cap.filter(|_| !self.is_ending())?).saturating_sub(self.ran);
+        let left = StdDuration::from(self.launch.cap.filter(|_| !self.is_ending())?).saturating_sub(self.ran);
         self.since?.checked_add(left)
     }
 
@@ -217,7 +217,7 @@ impl Attempt {
 
     fn check_memory(&mut self, now: Instant) {
         let (began, limit, (_, memory)) = (Instant::now(), self.sampled_limit(), self.measure(now));
-        let safe_for = Duration::from_secs_f64((limit - memory).0 as f64 / FASTEST_GROWTH);
+        let safe_for = StdDuration::from_secs_f64((limit - memory).0 as f64 / FASTEST_GROWTH);
         // Measuring a large tree is slow, and must not become all that the runner does.
         let pause = self.age(now).min(safe_for).clamp(MEMORY_CHECKS.0, MEMORY_CHECKS.1).max(began.elapsed() * 4);
         self.check_memory_at = now + pause;
@@ -236,7 +236,7 @@ impl Attempt {
     }
 
     /// CPU time so far, and memory now.
-    fn measure(&mut self, now: Instant) -> (Span, Size) {
+    fn measure(&mut self, now: Instant) -> (Duration, Size) {
         if let Some(cgroup) = self.tree.memory_cgroup() {
             return (cgroup.cpu(), self.memory.sample_cgroup(cgroup));
         }
@@ -258,7 +258,7 @@ impl Attempt {
     }
 
     /// The part of `cpu` that no sample has counted.
-    pub fn count(&mut self, cpu: Span) -> Span {
+    pub fn count(&mut self, cpu: Duration) -> Duration {
         let fresh = cpu - self.counted_cpu;
         self.counted_cpu += fresh;
         fresh
@@ -332,7 +332,7 @@ impl Attempt {
             peak_memory: self.memory.peak(cgroup),
             leftovers: self.leftovers.unwrap_or(0),
             message,
-            ..End::bare(Wall::now(), outcome)
+            ..End::bare(WallTime::now(), outcome)
         }
     }
 }

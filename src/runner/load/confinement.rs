@@ -11,7 +11,7 @@ use nix::{
 };
 
 use crate::{
-    model::{Cpus, Size, Span},
+    model::{Cpus, Duration, Size},
     runner::process::procfs,
 };
 
@@ -25,7 +25,7 @@ pub fn affinity() -> Option<Vec<usize>> {
 pub struct CpuQuota {
     pub limit: Cpus,
     /// The CPU time of all that shares the quota, so far.
-    pub spent: Span,
+    pub spent: Duration,
 }
 
 pub struct MemoryLimit {
@@ -53,12 +53,15 @@ impl Cgroups {
             let text = self.read("", group, "cpu.max")?;
             let (time, period) = text.trim().split_once(' ')?;
             let limit = cpus(time.parse().ok()?, period.parse().ok()?);
-            Some(CpuQuota { limit, spent: Span(procfs::number(&self.read("", group, "cpu.stat")?, "usage_usec")?) })
+            Some(CpuQuota { limit, spent: Duration(procfs::number(&self.read("", group, "cpu.stat")?, "usage_usec")?) })
         });
         let version_1 = self.ancestors("cpu").filter_map(|group| {
             let number = |file| self.number("cpu", group, file);
             let limit = cpus(number("cpu.cfs_quota_us")?, number("cpu.cfs_period_us")?);
-            Some(CpuQuota { limit, spent: Span(self.number("cpuacct", group, "cpuacct.usage").unwrap_or(0) / 1_000) })
+            Some(CpuQuota {
+                limit,
+                spent: Duration(self.number("cpuacct", group, "cpuacct.usage").unwrap_or(0) / 1_000),
+            })
         });
         version_2.chain(version_1).min_by_key(|quota| quota.limit)
     }
@@ -110,7 +113,7 @@ mod tests {
         }
         let cgroups = Cgroups { mount: mount.path().into(), membership: membership.into() };
         let (quota, memory) = (cgroups.cpu_quota().unwrap(), cgroups.memory_limits(Size::GIB));
-        assert_eq!((quota.limit, quota.spent), (Cpus(1_500), Span(7)));
+        assert_eq!((quota.limit, quota.spent), (Cpus(1_500), Duration(7)));
         assert_eq!(Vec::from_iter(memory.iter().map(|each| (each.limit.0, each.used.0))), [(1_000, 30)]);
     }
 

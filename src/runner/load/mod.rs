@@ -4,19 +4,19 @@ mod confinement;
 
 use std::{
     fs, mem,
-    time::{Duration, Instant},
+    time::{Duration as StdDuration, Instant},
 };
 
 use self::confinement::{Cgroups, CpuQuota, MemoryLimit};
 use super::process::procfs;
-use crate::model::{AttemptId, Cpus, Load, Size, Span, Usage};
+use crate::model::{AttemptId, Cpus, Duration, Load, Size, Usage};
 
 /// The first sample comes soon, since a deferrable task may be waiting for it.
-const FIRST: Duration = Duration::from_millis(200);
-const PERIOD: Duration = Duration::from_secs(1);
+const FIRST: StdDuration = StdDuration::from_millis(200);
+const PERIOD: StdDuration = StdDuration::from_secs(1);
 
 /// An attempt's CPU time since it was last counted, and its memory now.
-pub type Spent = (AttemptId, Span, Size);
+pub type Spent = (AttemptId, Duration, Size);
 
 #[derive(Default)]
 pub struct Sampler {
@@ -38,7 +38,7 @@ impl Sampler {
     }
 
     /// Without this, a stream of short tasks would look like the work of other programs.
-    pub fn count_ended(&mut self, attempt: AttemptId, cpu: Span) {
+    pub fn count_ended(&mut self, attempt: AttemptId, cpu: Duration) {
         if self.due.is_some() {
             self.ended.push((attempt, cpu, Size::ZERO));
         }
@@ -52,7 +52,7 @@ impl Sampler {
         let times = CpuTimes::read(&cgroups)?;
         let (cpus, (memory, free_memory)) = (times.allowed(), memory(&cgroups)?);
         let (then, before) = self.last.replace((now, times))?;
-        let rate = |cpu: Span| Cpus::from_count(cpu.as_seconds() / (now - then).as_secs_f64()).min(cpus);
+        let rate = |cpu: Duration| Cpus::from_count(cpu.as_seconds() / (now - then).as_secs_f64()).min(cpus);
         let busy = times.busy.saturating_sub(before.busy) as f64 / times.all.saturating_sub(before.all).max(1) as f64;
         let idle = times.cpus.scaled(1.0 - busy.min(1.0));
         let unspent = times.quota.zip(before.quota).map(|(quota, old)| quota.limit - rate(quota.spent - old.spent));

@@ -11,7 +11,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::{Id, Wall},
+    model::{Id, WallTime},
     protocol::{
         paths,
         runner::{Purpose, Report, Request},
@@ -37,7 +37,7 @@ impl Address {
 
     /// Makes the runner close the socket of the task's client, if it has one, by attaching a socket that is closed.
     pub fn replace_client(&self, task: Id) -> Result<()> {
-        let purpose = Purpose::Attach { task, submitted: Wall::default(), setup: false };
+        let purpose = Purpose::Attach { task, submitted: WallTime::default(), setup: false };
         let (message, (client, _)) = (self.encode::<runner_v1::Purpose>(&purpose), UnixStream::pair()?);
         let rights = [ControlMessage::ScmRights(&[client.as_raw_fd()])];
         sendmsg::<()>(self.connect()?.as_raw_fd(), &[IoSlice::new(&message)], &rights, MsgFlags::empty(), None)?;

@@ -17,7 +17,7 @@ use nix::{
 
 use super::setup::{self, PassedInput};
 use crate::{
-    model::{Id, Wall},
+    model::{Id, WallTime},
     protocol::{
         runner::Launch,
         stream::{self, HEADER, MAX_PAYLOAD, MERGE_STREAMS, Tag},
@@ -32,7 +32,7 @@ use crate::{
 pub struct Client {
     pub user: u32,
     /// When its task was submitted.
-    submitted: Wall,
+    submitted: WallTime,
     link: Link,
     mode: Mode,
     /// The `descriptor_name` of what it last gave an attempt as standard input.
@@ -67,7 +67,7 @@ impl AsFd for Input<'_> {
 }
 
 impl Client {
-    pub fn new(poller: &Poller, socket: OwnedFd, task: Id, submitted: Wall, setup: bool) -> io::Result<Self> {
+    pub fn new(poller: &Poller, socket: OwnedFd, task: Id, submitted: WallTime, setup: bool) -> io::Result<Self> {
         let user = getsockopt(&socket, PeerCredentials)?.uid();
         // So that the task is not held up each time that the client is off the CPU.
         setsockopt(&socket, SndBuf, &MAX_PAYLOAD)?;

@@ -22,7 +22,7 @@ pub use self::{
     writer::Writer,
 };
 use crate::{
-    model::{AttemptId, Owner, Wall},
+    model::{AttemptId, Owner, WallTime},
     protocol::runner::Sweep,
 };
 
@@ -62,7 +62,7 @@ impl Logs {
         for file in fs::read_dir(&self.0.0).into_iter().flatten().flatten() {
             if let Some(attempt) = file.file_name().to_str().and_then(AttemptId::parse)
                 && is_gone(attempt.task)
-                && (attempt.admitted >= *store_created || modified(file.metadata()) + *keep < Wall::now())
+                && (attempt.admitted >= *store_created || modified(file.metadata()) + *keep < WallTime::now())
             {
                 _ = fs::remove_file(file.path());
             }
@@ -71,8 +71,8 @@ impl Logs {
 }
 
 /// Now, if it cannot be told.
-fn modified(facts: io::Result<Metadata>) -> Wall {
+fn modified(facts: io::Result<Metadata>) -> WallTime {
     let microseconds =
         |facts: Metadata| facts.mtime().saturating_mul(1_000_000).saturating_add(facts.mtime_nsec() / 1_000);
-    facts.map_or_else(|_| Wall::now(), |facts| Wall(microseconds(facts)))
+    facts.map_or_else(|_| WallTime::now(), |facts| WallTime(microseconds(facts)))
 }

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Logs, layout::Extent, modified};
 use crate::{
-    model::{AttemptId, Wall},
+    model::{AttemptId, WallTime},
     protocol::stream::{self, Tag},
     runner::{link::Link, poll::Ready},
 };
@@ -56,7 +56,7 @@ pub struct Reader {
     attempt: AttemptId,
     link: Link,
     follow: bool,
-    written: Option<(Wall, Wall)>,
+    written: Option<(WallTime, WallTime)>,
     /// Where to stop: the log as it was when asked for or, when following, when the attempt ended.
     last: Option<Extent>,
     position: u64,
@@ -66,7 +66,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(link: Link, attempt: AttemptId, follow: bool, written: Option<(Wall, Wall)>) -> Self {
+    pub fn new(link: Link, attempt: AttemptId, follow: bool, written: Option<(WallTime, WallTime)>) -> Self {
         Self { attempt, link, follow, written, last: None, position: 0, seen: 0, done: false }
     }
 

@@ -11,7 +11,7 @@ use nix::unistd::getpid;
 
 use super::{Marker, procfs};
 use crate::{
-    model::{Cpus, Size, Span},
+    model::{Cpus, Duration, Size},
     protocol::runner::Launch,
 };
 
@@ -103,8 +103,8 @@ impl Cgroup {
         write(&self.path, "cgroup.freeze", u8::from(frozen))
     }
 
-    pub fn cpu(&self) -> Span {
-        Span(procfs::number(&self.read("cpu.stat"), "usage_usec").unwrap_or(0))
+    pub fn cpu(&self) -> Duration {
+        Duration(procfs::number(&self.read("cpu.stat"), "usage_usec").unwrap_or(0))
     }
 
     /// What the kernel cannot simply drop, and what is mapped from other files.

@@ -19,7 +19,7 @@ use super::{
     remains::{self, Remains},
 };
 use crate::{
-    model::{AttemptId, End, Incarnation, Outcome, Wall},
+    model::{AttemptId, End, Incarnation, Outcome, WallTime},
     protocol::runner::{Finished, decode, encode},
     runner::notification::is_notification,
 };
@@ -38,18 +38,18 @@ struct Header {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Entry {
+struct LedgerEntry {
     #[serde(skip)]
     pid: i32,
     attempt: AttemptId,
     incarnation: Incarnation,
     /// Clock ticks since the boot, just before the process started.
     born: u64,
-    started_at: Wall,
+    started_at: WallTime,
     end: Option<End>,
 }
 
-impl Entry {
+impl LedgerEntry {
     fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = self.pid.to_le_bytes().to_vec();
         encode(self, &mut bytes);
@@ -85,7 +85,7 @@ pub struct Ledger {
     file: LedgerFile,
     header: Header,
     /// Each with the offset of its block.
-    entries: FxHashMap<AttemptId, (u64, Entry)>,
+    entries: FxHashMap<AttemptId, (u64, LedgerEntry)>,
     free: Vec<u64>,
 }
 
@@ -98,7 +98,7 @@ impl Ledger {
         ledger.load();
         remains::kill(&Vec::from_iter(ledger.entries.values().filter_map(|(_, entry)| entry.remains())));
         for (_, entry) in ledger.entries.values_mut() {
-            entry.end.get_or_insert_with(|| End::bare(Wall::now(), Outcome::Lost));
+            entry.end.get_or_insert_with(|| End::bare(WallTime::now(), Outcome::Lost));
         }
         let notifications = ledger.entries.extract_if(|attempt, _| is_notification(*attempt));
         ledger.free.extend(notifications.map(|(_, (offset, _))| offset));
@@ -119,7 +119,7 @@ impl Ledger {
         for (offset, block) in (0..).step_by(BLOCK).zip(bytes.chunks(BLOCK)).skip(1) {
             if block.starts_with(&[0; PID]) {
                 self.free.push(offset);
-            } else if let Some(entry) = Entry::parse(block) {
+            } else if let Some(entry) = LedgerEntry::parse(block) {
                 let duplicate = self.entries.insert(entry.attempt, (offset, entry));
                 self.free.extend(duplicate.map(|(offset, _)| offset));
             } else {
@@ -149,11 +149,11 @@ impl Ledger {
         let file = self.file.descriptor().ok_or(Errno::EAGAIN)?;
         let offset = self.free.last().copied().unwrap_or(self.length() as u64);
         let Marker { incarnation, attempt } = marker;
-        let (born, started_at) = (procfs::ticks_since_boot(), Wall::now());
-        let entry = Entry { pid: 0, attempt, incarnation, born, started_at, end: None };
+        let (born, started_at) = (procfs::ticks_since_boot(), WallTime::now());
+        let entry = LedgerEntry { pid: 0, attempt, incarnation, born, started_at, end: None };
         let pid = spawn(PendingEntry { file, offset, bytes: entry.to_bytes() })?;
         self.free.pop();
-        self.entries.insert(attempt, (offset, Entry { pid: pid.as_raw(), ..entry }));
+        self.entries.insert(attempt, (offset, LedgerEntry { pid: pid.as_raw(), ..entry }));
         Ok(pid)
     }
 

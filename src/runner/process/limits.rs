@@ -8,7 +8,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::model::{CpuList, IoPriority, Limits};
+use crate::model::{CpuList, IoPriority, ProcessLimits};
 
 #[derive(Default)]
 pub(super) struct GrantedLimits {
@@ -20,7 +20,7 @@ pub(super) struct GrantedLimits {
 }
 
 impl GrantedLimits {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &ProcessLimits) -> Self {
         // SAFETY: it takes no pointers, and cannot fail for this process.
         let is_nicer = |nice: &c_int| *nice > unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
         let io_priority = limits.ionice.map(|priority| match priority {

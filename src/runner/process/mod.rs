@@ -43,7 +43,7 @@ pub use self::{
     spawn::Spawner,
     tree::Tree,
 };
-use crate::model::{Size, Span};
+use crate::model::{Duration, Size};
 
 /// Makes this process fit to be the parent of tasks, so that a child has next to nothing to undo. Call it before
 /// there are threads.
@@ -115,7 +115,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
 pub struct Exit {
     pub pid: Pid,
     pub status: ExitStatus,
-    pub cpu: Span,
+    pub cpu: Duration,
     /// The most that any one of them had in memory, mapped files included.
     pub high_water: Size,
     /// A page for each of their minor page faults.
@@ -126,7 +126,7 @@ pub fn reap() -> Option<Exit> {
     // SAFETY: all zeroes is a valid `rusage`, and both pointers outlive the call.
     let (mut status, mut usage): (_, libc::rusage) = (0, unsafe { mem::zeroed() });
     let pid = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage) };
-    let span = |time: libc::timeval| Span::seconds(time.tv_sec as u64) + Span(time.tv_usec as u64);
+    let span = |time: libc::timeval| Duration::seconds(time.tv_sec as u64) + Duration(time.tv_usec as u64);
     (pid > 0).then(|| Exit {
         pid: Pid::from_raw(pid),
         status: ExitStatus::from_raw(status),

@@ -17,11 +17,11 @@ use nix::{
 };
 use rustc_hash::FxHashSet;
 
-use crate::model::{Size, Span};
+use crate::model::{Duration, Size};
 
 /// The unit of times in /proc, whatever the kernel's own tick is.
 pub const TICKS_A_SECOND: u64 = 100;
-const TICK: Span = Span(Span::SECOND.0 / TICKS_A_SECOND);
+const TICK: Duration = Duration(Duration::SECOND.0 / TICKS_A_SECOND);
 
 pub struct Stat {
     /// A zombie that has no other threads.
@@ -31,7 +31,7 @@ pub struct Stat {
     /// It has not called `execve` since it was forked.
     pub forked: bool,
     /// With that of the children that it has waited for.
-    pub cpu: Span,
+    pub cpu: Duration,
     pub born: u64,
     /// A page for each of its minor page faults.
     pub faulted: Size,
@@ -51,7 +51,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         parent: Pid::from_raw(field(4)? as i32),
         session: Pid::from_raw(field(6)? as i32),
         forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
-        cpu: Span((field(14)? + field(15)? + field(16)? + field(17)?) * TICK.0),
+        cpu: Duration((field(14)? + field(15)? + field(16)? + field(17)?) * TICK.0),
         born: field(22)?,
         faulted: pages(field(10)?),
     })
@@ -183,7 +183,7 @@ pub fn kibibytes(table: &str, name: &str) -> Option<Size> {
 
 pub fn ticks_since_boot() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock");
-    Span::from(std::time::Duration::from(time)).0 / TICK.0
+    Duration::from(std::time::Duration::from(time)).0 / TICK.0
 }
 
 pub fn pid_namespace() -> Option<PathBuf> {

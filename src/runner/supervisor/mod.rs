@@ -12,7 +12,7 @@ use std::{
     io,
     path::Path,
     rc::Rc,
-    time::{Duration, Instant},
+    time::{Duration as StdDuration, Instant},
 };
 
 use anyhow::Context;
@@ -20,7 +20,7 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::capture::Destination;
-use self::{capture::Capture, inputs::Inputs, orphans::Kept, start::Launcher};
+use self::{capture::Capture, inputs::Inputs, orphans::Orphan, start::Launcher};
 use super::{
     attempt::Attempt,
     load::Spent,
@@ -29,7 +29,7 @@ use super::{
     process::{self, Account, Accounts, Descriptors, Ledger, Spawner, Step, Subtree, procfs::Children},
 };
 use crate::{
-    model::{AttemptId, End, Id, Incarnation, Outcome, Span, Wall},
+    model::{AttemptId, Duration, End, Id, Incarnation, Outcome, WallTime},
     protocol::{
         runner::{Finished, Launch},
         stream::Tag,
@@ -37,18 +37,18 @@ use crate::{
 };
 
 /// How long an attached attempt waits for its client.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
-const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+const CLIENT_PATIENCE: StdDuration = StdDuration::from_secs(30);
+const SHORTAGE_PAUSE: StdDuration = StdDuration::from_millis(50);
 /// How often attempts that wait for the user database are looked at.
-const ACCOUNT_PAUSE: Duration = Duration::from_millis(250);
+const ACCOUNT_PAUSE: StdDuration = StdDuration::from_millis(250);
 /// However long an attempt's own grace is, a runner that is told to stop waits no longer.
-const STOP_GRACE: Duration = Duration::from_secs(30);
+const STOP_GRACE: StdDuration = StdDuration::from_secs(30);
 
 /// An attempt that is over, though its log may not be durable yet.
 pub struct Ended {
     pub finished: Finished,
     pub output: Option<Destination>,
-    pub uncounted_cpu: Span,
+    pub uncounted_cpu: Duration,
 }
 
 struct Waiting {
@@ -86,7 +86,7 @@ pub struct Supervisor {
     /// Those whose first process has exited.
     closing: FxHashSet<usize>,
     timers: BTreeSet<(Instant, usize)>,
-    kept: Kept,
+    kept: Orphan,
     /// Each with the slot of the attempt that it is attached to now.
     clients: FxHashMap<Id, (Client, Option<usize>)>,
     pub ended: Vec<Ended>,
@@ -124,7 +124,7 @@ impl Supervisor {
             roots: FxHashMap::default(),
             closing: FxHashSet::default(),
             timers: BTreeSet::new(),
-            kept: Kept::default(),
+            kept: Orphan::default(),
             clients: FxHashMap::default(),
             ended: Vec::new(),
         })
@@ -179,7 +179,7 @@ impl Supervisor {
         match self.accounts.find(&waiting.launch.owner, now) {
             Ok(Some(account)) => Some(Next::Start(account)),
             Err(error) => Some(Next::Fail(error)),
-            Ok(None) if waiting.launch.cap.is_some_and(|cap| waited >= Duration::from(cap)) => {
+            Ok(None) if waiting.launch.cap.is_some_and(|cap| waited >= StdDuration::from(cap)) => {
                 Some(Next::GiveUp(Outcome::Cap, "it never started: the user database did not give its owner's account"))
             }
             Ok(None) => {
@@ -196,7 +196,7 @@ impl Supervisor {
 
     fn start(&mut self, launch: Box<Launch>, account: Rc<Account>, now: Instant) {
         let mut client = self.clients.get_mut(&launch.attempt.task).filter(|_| launch.attached);
-        let started_at = Wall::now();
+        let started_at = WallTime::now();
         match self.launcher.start(&launch, &account, client.as_mut().map(|(client, _)| client)) {
             Ok((slot, tree, capture)) => {
                 let mut attempt = Attempt::new(launch, account, tree, started_at, now);
@@ -224,9 +224,9 @@ impl Supervisor {
     }
 
     fn never_ran(&mut self, launch: &Launch, outcome: Outcome, exit_code: Option<i32>, message: Option<String>) {
-        let end = End { exit_code, message, ..End::bare(Wall::now(), outcome) };
+        let end = End { exit_code, message, ..End::bare(WallTime::now(), outcome) };
         let finished = Finished { attempt: launch.attempt, started_at: end.finished_at, end };
-        self.publish(launch, Ended { finished, output: None, uncounted_cpu: Span::ZERO });
+        self.publish(launch, Ended { finished, output: None, uncounted_cpu: Duration::ZERO });
     }
 
     fn publish(&mut self, launch: &Launch, ended: Ended) {

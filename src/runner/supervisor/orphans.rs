@@ -86,7 +86,7 @@ impl Supervisor {
 
 /// What outlives its attempt. Its output is read and thrown away, since a closed pipe would kill it.
 #[derive(Default)]
-pub struct Kept {
+pub struct Orphan {
     /// The session of each that is the runner's child.
     sessions: FxHashMap<Pid, Pid>,
     pipes: FxHashMap<u64, Pipe>,
@@ -94,7 +94,7 @@ pub struct Kept {
     cgroups: Vec<Cgroup>,
 }
 
-impl Kept {
+impl Orphan {
     pub fn take(&mut self, tree: Tree, pipes: [Pipe; 2]) {
         if tree.roots.is_empty() {
             return;

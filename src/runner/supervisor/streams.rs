@@ -6,7 +6,7 @@ use nix::unistd::geteuid;
 
 use super::{Running, Supervisor};
 use crate::{
-    model::{AttemptId, Id, Outcome, Wall},
+    model::{AttemptId, Id, Outcome, WallTime},
     protocol::stream::Tag,
     runner::{output::Client, poll::Ready},
 };
@@ -37,7 +37,14 @@ impl Supervisor {
     }
 
     /// An attempt that is running belongs to the client that it started with.
-    pub fn attach(&mut self, task: Id, submitted: Wall, setup: bool, socket: OwnedFd, now: Instant) -> io::Result<()> {
+    pub fn attach(
+        &mut self,
+        task: Id,
+        submitted: WallTime,
+        setup: bool,
+        socket: OwnedFd,
+        now: Instant,
+    ) -> io::Result<()> {
         let client = Client::new(&self.launcher.poller, socket, task, submitted, setup)?;
         let theirs = || self.clients.values().filter(|(other, _)| other.user == client.user).count();
         let most = self.launcher.descriptors.clients_a_user();

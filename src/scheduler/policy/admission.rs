@@ -12,7 +12,7 @@ use super::{
     turns::{Turn, Turns},
     verdict::{Case, Claim, Grant, Kept, Obstacle},
 };
-use crate::model::{Cpus, Id, Size, Span, Time};
+use crate::model::{Cpus, Duration, Id, Size, SteadyTime};
 
 /// How many tasks a round refuses in turn before it looks by size instead.
 const TOP: usize = 16;
@@ -38,11 +38,11 @@ pub struct Round {
     pub pressed: Vec<Id>,
     /// A task was held back only until those are promoted.
     pub repeat: bool,
-    now: Time,
+    now: SteadyTime,
 }
 
 impl Round {
-    pub fn new(policy: &Policy, now: Time) -> Self {
+    pub fn new(policy: &Policy, now: SteadyTime) -> Self {
         let passed_over = Vec::from_iter(policy.queues.starvation.passed_over(now));
         Self {
             stage: Stage::PassedOver(passed_over.into_iter()),
@@ -106,7 +106,7 @@ impl Round {
     fn is_starved(&self, policy: &Policy, rank: Rank) -> bool {
         let Some(tolerance) = policy.queues[rank.group].shape.tolerance() else { return true };
         let (case, lateness) = (Case::new(policy, rank.id(), false, self.now), self.now - rank.place.deadline);
-        let outweighs = |cost: Span| lateness >= cost.scaled(LATENESS_PER_COST);
+        let outweighs = |cost: Duration| lateness >= cost.scaled(LATENESS_PER_COST);
         let run = case.longest_run().unwrap_or_default();
         let wait = |node| Reservation::new(case.demand(node), node, true, &policy.running, self.now).at - self.now;
         lateness >= setback(tolerance)
@@ -137,7 +137,7 @@ impl Round {
     /// Shares come first.
     fn endangered(&self, policy: &Policy, case: &Case, grant: &Grant) -> Option<Id> {
         let &(deadline, group) = policy.queues.deferred.first()?;
-        let outlasts = |run: Span| self.now + run > policy.promotion(deadline);
+        let outlasts = |run: Duration| self.now + run > policy.promotion(deadline);
         // Off-peak a promotion costs nothing, so a task of which nothing is known is not given the benefit of the doubt.
         case.longest_run().map_or(!policy.defers_on(grant.node, self.now), outlasts).then_some(())?;
         let id = policy.queues.head(group).filter(|head| !Turn::of(policy, *head).over_share)?.id();

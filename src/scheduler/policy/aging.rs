@@ -8,16 +8,16 @@ use super::{
     queues::Queues,
     task::{Queued, expiry, is_patient},
 };
-use crate::model::{Id, Settings, Span, Time};
+use crate::model::{Duration, Id, Settings, SteadyTime};
 
 /// How many tasks one pass ages at most.
 const MOST: usize = 256;
 
 /// When the task next changes by waiting alone.
-pub fn timer(shape: &Shape, task: &Queued, settings: &Settings) -> Option<Time> {
+pub fn timer(shape: &Shape, task: &Queued, settings: &Settings) -> Option<SteadyTime> {
     let deadline = shape.tolerance().map(|tolerance| task.origin + tolerance);
     let moves = match shape.lane {
-        Lane::Deferrable if !is_patient(&task.terms, settings) => Some(Time::MIN),
+        Lane::Deferrable if !is_patient(&task.requirements, settings) => Some(SteadyTime::MIN),
         Lane::Deferrable => deadline.map(|deadline| deadline - settings.urgent_within),
         Lane::Pressing => deadline.map(expiry),
         Lane::Late | Lane::Open => None,
@@ -26,13 +26,13 @@ pub fn timer(shape: &Shape, task: &Queued, settings: &Settings) -> Option<Time> 
 }
 
 /// When its owner is to be told that it is late, or has waited long.
-fn notice(shape: &Shape, task: &Queued, settings: &Settings) -> Option<Time> {
+fn notice(shape: &Shape, task: &Queued, settings: &Settings) -> Option<SteadyTime> {
     let time = shape.within.map_or(task.since + settings.notify.waiting, |within| expiry(task.origin + within));
     (!shape.told).then_some(time)
 }
 
 /// The lane of a task that is in the urgent queue.
-pub fn urgent_lane(shape: &Shape, task: &Queued, now: Time) -> Lane {
+pub fn urgent_lane(shape: &Shape, task: &Queued, now: SteadyTime) -> Lane {
     match shape.tolerance() {
         None => Lane::Open,
         Some(tolerance) if now >= expiry(task.origin + tolerance) => Lane::Late,
@@ -47,14 +47,14 @@ pub struct Outlook {
     /// The CPU-seconds that running tasks are expected still to take.
     pub running: f64,
     /// The run time of a task that has no estimate.
-    pub typical: Span,
+    pub typical: Duration,
 }
 
 pub struct Aging<'a> {
     pub queues: &'a mut Queues,
     pub settings: &'a Settings,
     pub decisions: &'a mut Vec<Decision>,
-    pub now: Time,
+    pub now: SteadyTime,
 }
 
 impl Aging<'_> {
@@ -69,7 +69,7 @@ impl Aging<'_> {
 
     /// Promotes the earliest deadlines if the work ahead would make any deferrable task late, and says when to look
     /// again. It promotes no more than keeps the CPUs busy, since their runs may show the rest to be short.
-    pub fn relieve(&mut self, outlook: Outlook) -> Option<Time> {
+    pub fn relieve(&mut self, outlook: Outlook) -> Option<SteadyTime> {
         for _ in 0..MOST {
             let Queues { workload, deferred, frontier, .. } = &mut *self.queues;
             let (&(deadline, group), pressing) = (deferred.first()?, workload.lane(Lane::Pressing));

@@ -12,7 +12,7 @@ use super::{
     turns::Turn,
     verdict::{Case, Obstacle},
 };
-use crate::model::{Cause, Id, NAMED_TASKS, Now, Reason, Time};
+use crate::model::{Cause, Id, NAMED_TASKS, Now, Reason, SteadyTime};
 
 pub fn of(policy: &Policy, id: Id, forecast: bool, now: Now) -> Option<Reason> {
     if let Some(task) = policy.running.get(id) {
@@ -24,12 +24,12 @@ pub fn of(policy: &Policy, id: Id, forecast: bool, now: Now) -> Option<Reason> {
     let promotes = (shape.lane == Lane::Deferrable).then(|| policy.promotion(shape.place(id, task).deadline));
     let foreseeable = forecast && !matches!(cause, Cause::Drained | Cause::NoRunner | Cause::Measuring);
     let start = foreseeable.then(|| forecast::start_of(policy, id, now)).flatten();
-    let wall = |time: Time| now.wall_of(time.max(now.steady));
+    let wall = |time: SteadyTime| now.wall_of(time.max(now.steady));
     Some(Reason { cause, expected_start: start.map(wall), promotes_at: promotes.map(wall) })
 }
 
 /// Why a queued task has not started: a round is run as far as that task, and grants nothing.
-fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
+fn of_queued(policy: &Policy, id: Id, now: SteadyTime) -> Option<Cause> {
     let task = policy.queues.get(id)?;
     let shape = &policy.queues[task.group].shape;
     let (rank, head) = (Rank::of(shape, task.group, shape.place(id, task)), policy.queues.head(task.group)?.id());
@@ -53,16 +53,17 @@ fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
     }
     Some(match obstacle {
         Obstacle::Closed => {
-            let mut suitable =
-                nodes.allowed(&task.terms).filter(|node| node.suits(shares.owner(shape.account), &task.terms));
-            let awaits_another = !nodes.avoided(shares.owner(shape.account), &task.terms).is_empty();
+            let mut suitable = nodes
+                .allowed(&task.requirements)
+                .filter(|node| node.suits(shares.owner(shape.account), &task.requirements));
+            let awaits_another = !nodes.avoided(shares.owner(shape.account), &task.requirements).is_empty();
             if nodes.drained.everywhere || (!awaits_another && suitable.any(|node| node.connected)) {
                 Cause::Drained
             } else {
                 Cause::NoRunner
             }
         }
-        Obstacle::Lock(index, holder) => Cause::Lock { name: task.terms.locks[index].clone(), holder },
+        Obstacle::Lock(index, holder) => Cause::Lock { name: task.requirements.locks[index].clone(), holder },
         Obstacle::Behind(task) if task == id => Cause::Starting,
         Obstacle::Behind(task) => Cause::Behind { task },
         Obstacle::Reserved(task) => Cause::Reserved { task },
@@ -72,7 +73,7 @@ fn of_queued(policy: &Policy, id: Id, now: Time) -> Option<Cause> {
     })
 }
 
-fn of_shortage(policy: &Policy, id: Id, node: usize, shortage: Shortage, now: Time) -> Cause {
+fn of_shortage(policy: &Policy, id: Id, node: usize, shortage: Shortage, now: SteadyTime) -> Cause {
     let (machine, demand) = (&policy.running.nodes[node], Case::new(policy, id, false, now).demand(node));
     let holders = |amount: &dyn Fn(&Started) -> u64| {
         let mut holders: Vec<_> = policy.running.on(node).map(|(id, task)| (Reverse(amount(task)), id)).collect();
@@ -93,8 +94,9 @@ fn of_shortage(policy: &Policy, id: Id, node: usize, shortage: Shortage, now: Ti
         Shortage::Resource(index) => {
             let (name, needed) = demand.needs[index].clone();
             let free = units(&machine.capacity, &name).saturating_sub(machine.held.units_of(&name));
-            let amount =
-                |task: &Started| task.terms.needs.iter().find(|need| need.0 == name).map_or(0, |need| need.1.into());
+            let amount = |task: &Started| {
+                task.requirements.needs.iter().find(|need| need.0 == name).map_or(0, |need| need.1.into())
+            };
             Cause::Resource { holders: holders(&amount), name, needed, free }
         }
     }

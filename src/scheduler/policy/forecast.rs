@@ -12,13 +12,13 @@ use super::{
     room::Total,
     shares::AccountId,
 };
-use crate::model::{Cpus, Id, Now, Size, Span, Terms, Time};
+use crate::model::{Cpus, Duration, Id, Now, Requirements, Size, SteadyTime};
 
 /// Queued tasks in the order in which they would start if all fitted.
 pub struct InOrder<'a> {
     policy: &'a Policy,
     /// Tasks with no tolerance go by how many of its owner's are before them, for each unit of its share.
-    next: BinaryHeap<Reverse<(Lane, u64, Time, Rank)>>,
+    next: BinaryHeap<Reverse<(Lane, u64, SteadyTime, Rank)>>,
     /// For each owner that has had a turn: how many, and the tasks that could be its next.
     owners: BTreeMap<AccountId, (u32, BinaryHeap<Reverse<Rank>>)>,
     with_deferrable: bool,
@@ -63,25 +63,31 @@ impl Iterator for InOrder<'_> {
 struct Timeline<'a> {
     cpus: f64,
     memory: f64,
-    ends: BinaryHeap<Reverse<(Time, Cpus, Size)>>,
-    locks: BTreeMap<(AccountId, &'a str), Time>,
+    ends: BinaryHeap<Reverse<(SteadyTime, Cpus, Size)>>,
+    locks: BTreeMap<(AccountId, &'a str), SteadyTime>,
     /// For each named resource, when each unit that is in use comes free.
-    units: BTreeMap<&'a str, BinaryHeap<Reverse<Time>>>,
+    units: BTreeMap<&'a str, BinaryHeap<Reverse<SteadyTime>>>,
 }
 
 /// The expected starts and ends of queued tasks, in order. It knows nothing of backfill or of tasks yet to come.
-pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, Time, Time)> {
+pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, SteadyTime, SteadyTime)> {
     let (queues, nodes) = (&policy.queues, &policy.running.nodes);
     let mut line = Timeline { cpus: nodes.total.cpus, memory: nodes.total.memory, ..Timeline::default() };
     for (_, task) in policy.running.all() {
-        line.hold(task.account, &task.terms, task.placement.cpus, task.memory, now.steady + task.remaining(now.steady));
+        line.hold(
+            task.account,
+            &task.requirements,
+            task.placement.cpus,
+            task.memory,
+            now.steady + task.remaining(now.steady),
+        );
     }
     let deferred = policy.defers_everywhere(now.steady);
-    let lifts = policy.calendar.change(now).filter(|_| policy.calendar.peak).unwrap_or(Time::MAX);
+    let lifts = policy.calendar.change(now).filter(|_| policy.calendar.peak).unwrap_or(SteadyTime::MAX);
     let mut clock = now.steady;
     InOrder::new(policy, true).map(move |rank| {
         let (task, group) = (&queues[rank.id()], &queues[rank.group]);
-        let memory = task.terms.memory.unwrap_or_default();
+        let memory = task.requirements.memory.unwrap_or_default();
         while (line.cpus < group.width.count() - 1e-6 || line.memory < memory.0 as f64)
             && let Some(Reverse((end, cpus, memory))) = line.ends.pop()
         {
@@ -89,37 +95,42 @@ pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, Time, Time
             line.cpus += cpus.count();
             line.memory += memory.0 as f64;
         }
-        let mut start = clock.max(line.available(group.shape.account, &task.terms, &nodes.total));
+        let mut start = clock.max(line.available(group.shape.account, &task.requirements, &nodes.total));
         if deferred && rank.lane == Lane::Deferrable {
             start = start.max(lifts.min(policy.promotion(rank.place.deadline)));
         }
-        let expected = policy.lessons.expect(policy.running.shares[group.shape.account].hash, &task.terms, task.kind);
+        let expected = policy.lessons.expect(
+            policy.running.shares[group.shape.account].hash,
+            &task.requirements,
+            task.history_key,
+        );
         let end = start + expected.rough_run.unwrap_or(policy.typical());
-        line.hold(group.shape.account, &task.terms, group.width, memory, end);
+        line.hold(group.shape.account, &task.requirements, group.width, memory, end);
         (rank.id(), start, end)
     })
 }
 
 impl<'a> Timeline<'a> {
-    fn hold(&mut self, account: AccountId, terms: &'a Terms, cpus: Cpus, memory: Size, end: Time) {
+    fn hold(&mut self, account: AccountId, requirements: &'a Requirements, cpus: Cpus, memory: Size, end: SteadyTime) {
         self.cpus -= cpus.count();
         self.memory -= memory.0 as f64;
         self.ends.push(Reverse((end, cpus, memory)));
-        self.locks.extend(terms.locks.iter().map(|name| ((account, name.as_str()), end)));
-        for (name, amount) in &terms.needs {
+        self.locks.extend(requirements.locks.iter().map(|name| ((account, name.as_str()), end)));
+        for (name, amount) in &requirements.needs {
             self.units.entry(name).or_default().extend((0..*amount.min(&MOST_UNITS)).map(|_| Reverse(end)));
         }
     }
 
     /// When its locks and named resources are free.
-    fn available(&mut self, account: AccountId, terms: &'a Terms, total: &Total) -> Time {
-        let mut time = terms.locks.iter().filter_map(|name| self.locks.get(&(account, name.as_str()))).max().copied();
-        for (name, amount) in &terms.needs {
+    fn available(&mut self, account: AccountId, requirements: &'a Requirements, total: &Total) -> SteadyTime {
+        let mut time =
+            requirements.locks.iter().filter_map(|name| self.locks.get(&(account, name.as_str()))).max().copied();
+        for (name, amount) in &requirements.needs {
             let used = self.units.entry(name).or_default();
             let over = (used.len() as f64 + f64::from(*amount) - total.units_of(name)).max(0.0);
             time = time.max((0..over as usize).map_while(|_| used.pop()).map(|Reverse(end)| end).max());
         }
-        time.unwrap_or(Time::MIN)
+        time.unwrap_or(SteadyTime::MIN)
     }
 }
 
@@ -129,7 +140,7 @@ const MOST_UNITS: u32 = 64;
 const DEPTH: usize = 128;
 
 /// When one queued task is expected to start. Deep in a backlog, that follows from the sums of work.
-pub fn start_of(policy: &Policy, id: Id, now: Now) -> Option<Time> {
+pub fn start_of(policy: &Policy, id: Id, now: Now) -> Option<SteadyTime> {
     let mut reached = now.steady;
     for (other, start, _) in queued(policy, now).take(DEPTH) {
         if other == id {
@@ -144,5 +155,5 @@ pub fn start_of(policy: &Policy, id: Id, now: Now) -> Option<Time> {
     let (workload, typical) = (&policy.queues.workload, policy.typical());
     let own = workload.lane(group.shape.lane).seconds(typical);
     let ahead = workload.through(group.shape.lane, typical) - own * (1.0 - along);
-    Some(reached.max(now.steady + Span::from_seconds(ahead / policy.running.nodes.total.cpus)))
+    Some(reached.max(now.steady + Duration::from_seconds(ahead / policy.running.nodes.total.cpus)))
 }

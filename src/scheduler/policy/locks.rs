@@ -6,10 +6,10 @@ use super::{
     order::{Heads, Place, Rank, Shape, toggle},
     shares::AccountId,
 };
-use crate::model::{Id, Span};
+use crate::model::{Duration, Id};
 
 /// Tasks that agree in tolerance and priority take a lock in the order submitted, whether late or not.
-type Class = (Option<Span>, i32);
+type Class = (Option<Duration>, i32);
 
 #[derive(Debug, Default)]
 struct Lock {
@@ -48,7 +48,7 @@ impl Locks {
 
     /// `head` has become, or ceased to be, the first task of this shape.
     pub fn set_waiting(&mut self, shape: &Shape, head: Rank, present: bool) {
-        self.update(shape.account, &shape.terms().locks, |lock| {
+        self.update(shape.account, &shape.requirements().locks, |lock| {
             lock.waiting.set(head, present);
             let places = lock.classes.entry(class(shape)).or_default();
             toggle(places, head.place, present);
@@ -61,7 +61,7 @@ impl Locks {
     /// The index of a lock of this shape that is held, and its holder.
     pub fn held(&self, shape: &Shape) -> Option<(usize, Id)> {
         let holder = |(index, name): (usize, &String)| Some((index, *self.get(shape.account, name)?.holders.first()?));
-        shape.terms().locks.iter().enumerate().find_map(holder)
+        shape.requirements().locks.iter().enumerate().find_map(holder)
     }
 
     /// Another task whose turn it is to take one of the locks that `id` wants.
@@ -73,7 +73,7 @@ impl Locks {
         shape_of: impl Fn(Rank) -> &'a Shape,
     ) -> Option<Id> {
         // Each lock's best rank, and the task of that class whose turn it is.
-        let turns = shape.terms().locks.iter().filter_map(|name| {
+        let turns = shape.requirements().locks.iter().filter_map(|name| {
             let lock = self.get(shape.account, name)?;
             let best = lock.waiting.next(None, with_deferrable)?;
             Some((best, lock.classes.get(&class(shape_of(best)))?.first()?.id))
@@ -85,8 +85,8 @@ impl Locks {
     }
 
     /// The shortest tolerance among the tasks that wait for these locks.
-    pub fn shortest_wait(&self, account: AccountId, names: &[String]) -> Option<Span> {
+    pub fn shortest_wait(&self, account: AccountId, names: &[String]) -> Option<Duration> {
         let locks = names.iter().filter_map(|name| self.get(account, name));
-        locks.filter_map(|lock| lock.classes.range((Some(Span::ZERO), i32::MIN)..).next()?.0.0).min()
+        locks.filter_map(|lock| lock.classes.range((Some(Duration::ZERO), i32::MIN)..).next()?.0.0).min()
     }
 }

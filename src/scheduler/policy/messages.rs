@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{Capacity, Cause, Id, Kind, Node, Owner, Placement, Span, Terms, Time, Usage};
+use crate::model::{
+    Capacity, Cause, Duration, HistoryKey, Id, Node, Owner, Placement, Requirements, SteadyTime, Usage,
+};
 
 /// A task that could start now, but for room.
 #[derive(Clone, Debug)]
@@ -10,17 +12,17 @@ pub struct Candidate {
     pub id: Id,
     pub job: Option<Id>,
     pub owner: Owner,
-    pub terms: Arc<Terms>,
-    pub kind: Kind,
+    pub requirements: Arc<Requirements>,
+    pub history_key: HistoryKey,
     /// Longest remaining path in its job; zero outside a job.
-    pub path: Span,
+    pub path: Duration,
     /// When it was queued.
-    pub since: Time,
+    pub since: SteadyTime,
     /// The tolerance it had used by `since`: it is late at `since + (within - delay)`, at once if that is negative.
-    pub delay: Span,
+    pub delay: Duration,
     /// A tolerance, counted like `within` (against the same `delay`), that tasks which depend on it pass on. It orders,
     /// promotes and protects from pausing as `within` does; it never makes the task late, deferred or able to pause.
-    pub inherited: Option<Span>,
+    pub inherited: Option<Duration>,
     /// `Late`, and `AtRisk` or `Waited`, were already decided for it: they are not to be repeated.
     pub late: bool,
     pub warned: bool,
@@ -61,7 +63,7 @@ pub struct NodeStatus {
 #[derive(Clone, Copy, Debug)]
 pub struct Backlog {
     /// How long all nodes would take over what is running and queued.
-    pub work: Span,
+    pub work: Duration,
     /// The urgent queue has not emptied for a quarter of an hour, and holds at least as much work again.
     pub overloaded: bool,
 }

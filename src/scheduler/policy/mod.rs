@@ -45,12 +45,12 @@ use self::{
 };
 pub use self::{messages::*, peak::FRESH};
 use crate::model::{
-    Capacity, Cause, Change, Cpus, Digest, Drained, End, Id, Kind, Lesson, Load, Node, Now, Owner, Placement, Queue,
-    Reason, Settings, Span, Terms, Time, Usage,
+    Capacity, Cause, Change, Cpus, Digest, Drained, Duration, End, HistoryKey, Id, Load, Node, Now, Owner, Placement,
+    Queue, Reason, Requirements, RunStats, Settings, SteadyTime, Usage,
 };
 
 /// A backlog that has lasted this long, and will last as long again, is more than a burst.
-const LASTING: Span = Span::seconds(15 * 60);
+const LASTING: Duration = Duration::seconds(15 * 60);
 
 pub struct Policy {
     settings: Arc<Settings>,
@@ -62,15 +62,15 @@ pub struct Policy {
     unchecked: Range<GroupId>,
 
     /// When nodes' peaks are due to end.
-    settling: BTreeSet<(Time, usize)>,
+    settling: BTreeSet<(SteadyTime, usize)>,
     /// Since when deferrable tasks have been queued, and since when the urgent queue has not been empty.
-    watched: Time,
-    crowded: Option<Time>,
+    watched: SteadyTime,
+    crowded: Option<SteadyTime>,
     /// When the work ahead of the deferrable tasks will begin to promote them.
-    promotes: Option<Time>,
+    promotes: Option<SteadyTime>,
     /// When a pass last looked for tasks at risk.
-    warned: Time,
-    wake: Option<Time>,
+    warned: SteadyTime,
+    wake: Option<SteadyTime>,
 }
 
 impl Policy {
@@ -84,10 +84,10 @@ impl Policy {
             unchecked: 0..0,
 
             settling: BTreeSet::new(),
-            watched: Time::MIN,
+            watched: SteadyTime::MIN,
             crowded: None,
             promotes: None,
-            warned: Time::MIN,
+            warned: SteadyTime::MIN,
             wake: None,
         }
     }
@@ -129,8 +129,8 @@ impl Policy {
     }
 
     /// Whether a node that the task does not avoid could take it.
-    pub fn has_other_node(&self, Candidate { owner, terms, .. }: &Candidate) -> bool {
-        !self.running.nodes.avoided(owner, terms).is_empty()
+    pub fn has_other_node(&self, Candidate { owner, requirements, .. }: &Candidate) -> bool {
+        !self.running.nodes.avoided(owner, requirements).is_empty()
     }
 
     /// Its attempts have been finished first.
@@ -152,7 +152,7 @@ impl Policy {
             if self.running.is_patient(node, attempt.task, &self.settings) {
                 other = Usage { cpus: other.cpus - usage.cpus, memory: other.memory - usage.memory };
             }
-            if let Some(task) = self.running.get(attempt.task).filter(|task| task.terms.memory.is_none()) {
+            if let Some(task) = self.running.get(attempt.task).filter(|task| task.requirements.memory.is_none()) {
                 let memory = usage.memory.max(task.placement.memory);
                 if memory != task.memory {
                     self.running.update(attempt.task, |task| task.memory = memory);
@@ -167,9 +167,9 @@ impl Policy {
     }
 
     /// Why the task could never start, as the rest of a sentence on it. Anything fits while no node is known.
-    pub fn fits(&self, owner: &Owner, terms: &Terms) -> Result<(), String> {
-        self.running.nodes.fits(terms)?;
-        match (terms.cpus, self.settings.tier(owner).max_cpus) {
+    pub fn fits(&self, owner: &Owner, requirements: &Requirements) -> Result<(), String> {
+        self.running.nodes.fits(requirements)?;
+        match (requirements.cpus, self.settings.tier(owner).max_cpus) {
             (Some(cpus), Some(most)) if cpus != Cpus::ALL && cpus > most => {
                 Err(format!("needs {cpus} CPUs, and the tier of {owner} has a `max_cpus` of {most}"))
             }
@@ -183,8 +183,8 @@ impl Policy {
     }
 
     /// The queue that a task starts in, before any promotion.
-    pub fn queue_for(&self, terms: &Terms, periodic: bool) -> Queue {
-        match (periodic, is_patient(terms, &self.settings)) {
+    pub fn queue_for(&self, requirements: &Requirements, periodic: bool) -> Queue {
+        match (periodic, is_patient(requirements, &self.settings)) {
             (true, _) => Queue::Periodic,
             (false, true) => Queue::Deferrable,
             (false, false) => Queue::Urgent,
@@ -197,16 +197,27 @@ impl Policy {
         if !self.queues.owners.contains_key(&account) {
             self.running.shares.starts_waiting(account);
         }
-        let expected = self.lessons.expect(self.running.shares[account].hash, &candidate.terms, candidate.kind);
+        let expected =
+            self.lessons.expect(self.running.shares[account].hash, &candidate.requirements, candidate.history_key);
         let mut shape = Shape::of(account, &candidate, expected.memory);
-        let Candidate { id, job, terms, kind, path, since, delay, warned, pausable, .. } = candidate;
+        let Candidate { id, job, requirements, history_key, path, since, delay, warned, pausable, .. } = candidate;
         let (job, estimate) = (
             job.unwrap_or(id),
-            expected.run.or(expected.rough_run.filter(|_| terms.cap.is_some())).unwrap_or_default(),
+            expected.run.or(expected.rough_run.filter(|_| requirements.cap.is_some())).unwrap_or_default(),
         );
-        let task =
-            Queued { terms, kind, job, path, since, origin: since - delay, estimate, group: 0, warned, pausable };
-        if !is_patient(&task.terms, &self.settings) {
+        let task = Queued {
+            requirements,
+            history_key,
+            job,
+            path,
+            since,
+            origin: since - delay,
+            estimate,
+            group: 0,
+            warned,
+            pausable,
+        };
+        if !is_patient(&task.requirements, &self.settings) {
             shape.lane = aging::urgent_lane(&shape, &task, now.steady);
         } else if !self.wants_load() {
             self.watched = now.steady;
@@ -222,7 +233,7 @@ impl Policy {
     }
 
     /// For a queued, running or paused task.
-    pub fn inherit(&mut self, id: Id, inherited: Option<Span>, now: Now) {
+    pub fn inherit(&mut self, id: Id, inherited: Option<Duration>, now: Now) {
         self.running.update(id, |task| task.inherited = inherited);
         self.queues.reshape(id, &self.settings, |shape, task| {
             shape.inherited = inherited;
@@ -233,26 +244,26 @@ impl Policy {
     }
 
     /// After a restart: an attempt that is running, or paused since `candidate.since`. Its node may not be set yet.
-    pub fn adopt(&mut self, candidate: Candidate, placement: Placement, started: Time, paused: bool) {
-        let Candidate { id, owner, terms, kind, since, delay, inherited, late, pausable, .. } = candidate;
+    pub fn adopt(&mut self, candidate: Candidate, placement: Placement, started: SteadyTime, paused: bool) {
+        let Candidate { id, owner, requirements, history_key, since, delay, inherited, late, pausable, .. } = candidate;
         let account = self.join(&owner);
-        self.queues.locks.set_holder(account, &terms.locks, id, true);
+        self.queues.locks.set_holder(account, &requirements.locks, id, true);
         let task = Started {
             account,
-            estimate: self.expect(&owner, &terms, kind).rough_run,
-            urgent: is_urgent(&terms, &self.settings),
+            estimate: self.expect(&owner, &requirements, history_key).rough_run,
+            urgent: is_urgent(&requirements, &self.settings),
             pausable,
-            terms,
-            kind,
+            requirements,
+            history_key,
             inherited,
             node: self.running.nodes.enter(&placement.node),
             memory: placement.memory,
             placement,
             started,
             delay,
-            rested: Span::ZERO,
+            rested: Duration::ZERO,
             pause: paused.then_some(Pause { since, by: None }),
-            safe_until: Time::MIN,
+            safe_until: SteadyTime::MIN,
             late,
         };
         self.running.insert(id, task);
@@ -264,12 +275,12 @@ impl Policy {
         const MOST_ENDED: usize = 20_000;
         let Some(task) = self.running.remove(id) else { return };
         let Running { nodes, shares, .. } = &mut self.running;
-        self.queues.locks.set_holder(task.account, &task.terms.locks, id, false);
-        self.lessons.learn(shares[task.account].hash, task.kind, end, now.steady);
+        self.queues.locks.set_holder(task.account, &task.requirements.locks, id, false);
+        self.lessons.learn(shares[task.account].hash, task.history_key, end, now.steady);
         let mut held = Held::default();
         held.add(task.demand());
         shares.charge(task.account, nodes.total.dominant(&held), end.ran);
-        if is_patient(&task.terms, &self.settings) && nodes[task.node].ended.len() < MOST_ENDED {
+        if is_patient(&task.requirements, &self.settings) && nodes[task.node].ended.len() < MOST_ENDED {
             nodes[task.node].ended.insert(id);
         }
         self.leave(task.account);
@@ -280,7 +291,7 @@ impl Policy {
         Pass::run(self, now)
     }
 
-    pub fn next_wake(&self) -> Option<Time> {
+    pub fn next_wake(&self) -> Option<SteadyTime> {
         self.wake.into_iter().chain(self.queues.timers.peek().map(|(_, timer)| timer.0.0)).min()
     }
 
@@ -295,7 +306,7 @@ impl Policy {
     }
 
     /// Expected start and end of the running tasks and of up to `most` queued ones.
-    pub fn forecast(&self, most: usize, now: Now) -> Vec<(Id, Time, Time)> {
+    pub fn forecast(&self, most: usize, now: Now) -> Vec<(Id, SteadyTime, SteadyTime)> {
         let span = |(id, task): (Id, &Started)| (id, task.started, now.steady + task.remaining(now.steady));
         let mut spans: Vec<_> = self.running.all().map(span).collect();
         spans.sort_unstable();
@@ -324,7 +335,7 @@ impl Policy {
 
     pub fn backlog(&self, now: Now) -> Backlog {
         let cpus = self.running.nodes.total.cpus;
-        let time = |work: f64| if cpus > 0.0 { Span::from_seconds(work / cpus) } else { Span::ZERO };
+        let time = |work: f64| if cpus > 0.0 { Duration::from_seconds(work / cpus) } else { Duration::ZERO };
         let through = |lane| self.queues.workload.through(lane, self.typical());
         let lasted = self.crowded.is_some_and(|since| now.steady - since >= LASTING);
         let work = time(through(Lane::Deferrable) + self.running.work(now.steady));
@@ -332,22 +343,22 @@ impl Policy {
     }
 
     /// Stated or learned run time; None if neither its name nor its command has been seen.
-    pub fn estimate(&self, owner: &Owner, terms: &Terms, kind: Kind) -> Option<Span> {
-        self.expect(owner, terms, kind).run
+    pub fn estimate(&self, owner: &Owner, requirements: &Requirements, history_key: HistoryKey) -> Option<Duration> {
+        self.expect(owner, requirements, history_key).run
     }
 
-    pub fn restore_lesson(&mut self, digest: Digest, lesson: Lesson) {
-        self.lessons.restore(digest, lesson);
+    pub fn restore_stats(&mut self, digest: Digest, stats: RunStats) {
+        self.lessons.restore(digest, stats);
     }
 
     /// The lessons that changed materially, or were forgotten, since the last call.
-    pub fn take_lessons(&mut self) -> Vec<Change> {
+    pub fn take_stats(&mut self) -> Vec<Change> {
         self.lessons.take_changes()
     }
 
-    fn expect(&self, owner: &Owner, terms: &Terms, kind: Kind) -> Expectation {
+    fn expect(&self, owner: &Owner, requirements: &Requirements, history_key: HistoryKey) -> Expectation {
         let hash = self.running.shares.find(owner).map_or_else(|| owner_hash(owner), |account| account.hash);
-        self.lessons.expect(hash, terms, kind)
+        self.lessons.expect(hash, requirements, history_key)
     }
 
     fn is_active(&self, account: AccountId) -> bool {
@@ -370,33 +381,33 @@ impl Policy {
         }
     }
 
-    fn pausing(&self, now: Time) -> Pausing<'_> {
+    fn pausing(&self, now: SteadyTime) -> Pausing<'_> {
         Pausing { running: &self.running, locks: &self.queues.locks, settings: &self.settings, now }
     }
 
-    fn typical(&self) -> Span {
+    fn typical(&self) -> Duration {
         self.lessons.typical().unwrap_or(GUESS)
     }
 
     /// When a deferrable task with this deadline is promoted at the latest.
-    fn promotion(&self, deadline: Time) -> Time {
+    fn promotion(&self, deadline: SteadyTime) -> SteadyTime {
         deadline - self.settings.urgent_within
     }
 
-    fn peak(&self, machine: &Machine, now: Time) -> Option<Cause> {
+    fn peak(&self, machine: &Machine, now: SteadyTime) -> Option<Cause> {
         self.calendar.cause().or_else(|| machine.gauge.cause(self.settings.peak.utilization, now))
     }
 
-    fn defers_on(&self, node: usize, now: Time) -> bool {
+    fn defers_on(&self, node: usize, now: SteadyTime) -> bool {
         self.defers(&self.running.nodes[node], now)
     }
 
-    fn defers(&self, Machine { gauge, .. }: &Machine, now: Time) -> bool {
+    fn defers(&self, Machine { gauge, .. }: &Machine, now: SteadyTime) -> bool {
         let by_load = self.settings.peak.utilization < 1.0;
         self.calendar.peak || (by_load && (gauge.is_peak(now) || gauge.is_measuring(self.watched, now)))
     }
 
-    fn defers_everywhere(&self, now: Time) -> bool {
+    fn defers_everywhere(&self, now: SteadyTime) -> bool {
         self.calendar.peak || self.running.nodes.known().all(|(_, machine)| self.defers(machine, now))
     }
 }

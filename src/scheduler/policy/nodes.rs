@@ -14,7 +14,7 @@ use super::{
     peak::Gauge,
     room::{Demand, Held, Total, units},
 };
-use crate::model::{Capacity, Cpus, Drained, Id, Node, Owner, Terms, suggestion};
+use crate::model::{Capacity, Cpus, Drained, Id, Node, Owner, Requirements, suggestion};
 
 #[derive(Debug, Default)]
 pub struct Machine {
@@ -46,27 +46,36 @@ impl Machine {
     }
 
     /// The least that the task would reserve here. What is learned never exceeds a budget.
-    pub fn demand<'a>(&self, terms: &'a Terms, expected: &Expectation, max_cpus: Option<Cpus>) -> Demand<'a> {
+    pub fn demand<'a>(
+        &self,
+        requirements: &'a Requirements,
+        expected: &Expectation,
+        max_cpus: Option<Cpus>,
+    ) -> Demand<'a> {
         let most = self.capacity.cpus.min(max_cpus.unwrap_or(Cpus::MAX));
-        let cpus = match terms.cpus {
+        let cpus = match requirements.cpus {
             None => Cpus::ONE.min(most),
             Some(Cpus::ALL) => most,
             Some(stated) => stated,
         };
-        Demand { cpus, memory: terms.memory.unwrap_or(expected.memory.min(self.capacity.memory)), needs: &terms.needs }
+        Demand {
+            cpus,
+            memory: requirements.memory.unwrap_or(expected.memory.min(self.capacity.memory)),
+            needs: &requirements.needs,
+        }
     }
 
     /// Whether the task could run here once the node is empty.
-    pub fn suits(&self, owner: &Owner, terms: &Terms) -> bool {
-        self.could_hold(terms) && self.capacity.users.as_ref().is_none_or(|users| users.contains(owner))
+    pub fn suits(&self, owner: &Owner, requirements: &Requirements) -> bool {
+        self.could_hold(requirements) && self.capacity.users.as_ref().is_none_or(|users| users.contains(owner))
     }
 
-    fn could_hold(&self, terms: &Terms) -> bool {
+    fn could_hold(&self, requirements: &Requirements) -> bool {
         let capacity = &self.capacity;
-        terms.cpus.is_none_or(|cpus| cpus == Cpus::ALL || cpus <= capacity.cpus)
-            && terms.memory.is_none_or(|memory| memory <= capacity.memory)
-            && terms.needs.iter().all(|(name, amount)| *amount <= units(capacity, name))
-            && terms.labels.iter().all(|label| capacity.labels.contains(label))
+        requirements.cpus.is_none_or(|cpus| cpus == Cpus::ALL || cpus <= capacity.cpus)
+            && requirements.memory.is_none_or(|memory| memory <= capacity.memory)
+            && requirements.needs.iter().all(|(name, amount)| *amount <= units(capacity, name))
+            && requirements.labels.iter().all(|label| capacity.labels.contains(label))
     }
 
     /// The first free items of each needed resource that lists them.
@@ -146,54 +155,62 @@ impl Nodes {
     }
 
     /// The open nodes on which the task could run, the roomiest first.
-    pub fn open_to<'a>(&'a self, owner: &'a Owner, terms: &'a Terms) -> impl Iterator<Item = usize> + 'a {
-        let named = terms.node.as_ref().and_then(|node| self.find(node)).filter(|node| self[*node].is_open());
-        let any = terms.node.is_none().then(|| self.open.iter().map(|(_, node)| *node));
-        let avoided = self.avoided(owner, terms);
-        let suits = move |node: &usize| self[*node].suits(owner, terms) && !avoided.contains(self.name(*node));
+    pub fn open_to<'a>(&'a self, owner: &'a Owner, requirements: &'a Requirements) -> impl Iterator<Item = usize> + 'a {
+        let named = requirements.node.as_ref().and_then(|node| self.find(node)).filter(|node| self[*node].is_open());
+        let any = requirements.node.is_none().then(|| self.open.iter().map(|(_, node)| *node));
+        let avoided = self.avoided(owner, requirements);
+        let suits = move |node: &usize| self[*node].suits(owner, requirements) && !avoided.contains(self.name(*node));
         named.into_iter().chain(any.into_iter().flatten()).filter(suits)
     }
 
     /// The nodes that the task is kept off. There are none once no other node is left to take it.
-    pub fn avoided<'a>(&self, owner: &Owner, terms: &'a Terms) -> &'a [Node] {
+    pub fn avoided<'a>(&self, owner: &Owner, requirements: &'a Requirements) -> &'a [Node] {
         let is_left = |(node, machine): (&Node, &Machine)| {
-            !terms.avoid.contains(node) && !machine.silent && !machine.drained && machine.suits(owner, terms)
+            !requirements.avoid.contains(node)
+                && !machine.silent
+                && !machine.drained
+                && machine.suits(owner, requirements)
         };
-        if !terms.avoid.is_empty() && terms.node.is_none() && self.known().any(is_left) { &terms.avoid } else { &[] }
+        if !requirements.avoid.is_empty() && requirements.node.is_none() && self.known().any(is_left) {
+            &requirements.avoid
+        } else {
+            &[]
+        }
     }
 
     /// The known nodes that the task does not rule out by name.
-    pub fn allowed<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Machine> {
-        let named = terms.node.as_ref().and_then(|node| self.machines.get(node));
-        let any = terms.node.is_none().then(|| self.machines.values());
+    pub fn allowed<'a>(&'a self, requirements: &'a Requirements) -> impl Iterator<Item = &'a Machine> {
+        let named = requirements.node.as_ref().and_then(|node| self.machines.get(node));
+        let any = requirements.node.is_none().then(|| self.machines.values());
         named.into_iter().chain(any.into_iter().flatten()).filter(|machine| machine.known)
     }
 
     /// Why no node could ever run the task, as the rest of a sentence on it. Its owner's accounts play no part, since
     /// nodes look for one only once the owner has a task.
-    pub fn fits(&self, terms: &Terms) -> Result<(), String> {
-        if self.allowed(terms).any(|machine| machine.could_hold(terms)) || self.known().next().is_none() {
+    pub fn fits(&self, requirements: &Requirements) -> Result<(), String> {
+        if self.allowed(requirements).any(|machine| machine.could_hold(requirements)) || self.known().next().is_none() {
             return Ok(());
         }
-        let offers: Vec<_> = self.allowed(terms).map(|machine| &machine.capacity).collect();
-        if let (Some(node), []) = (&terms.node, &offers[..]) {
+        let offers: Vec<_> = self.allowed(requirements).map(|machine| &machine.capacity).collect();
+        if let (Some(node), []) = (&requirements.node, &offers[..]) {
             let hint = suggestion(node.as_str(), self.known().map(|(node, _)| node.as_str()));
             return Err(format!("asks for the node {:?}, which does not exist{hint}", node.as_str()));
         }
-        if let Some(label) = terms.labels.iter().find(|label| !offers.iter().any(|o| o.labels.contains(*label))) {
+        if let Some(label) = requirements.labels.iter().find(|label| !offers.iter().any(|o| o.labels.contains(*label)))
+        {
             let hint = suggestion(label, offers.iter().flat_map(|offer| &offer.labels).map(String::as_str));
             return Err(format!("asks for the label {label:?}, which no node has{hint}"));
         }
         let budget = if offers.len() > 1 { "the largest budget" } else { "the budget" };
         let most = offers.iter().map(|offer| offer.cpus).max().unwrap_or_default();
-        if let Some(cpus) = terms.cpus.filter(|cpus| *cpus != Cpus::ALL && *cpus > most) {
+        if let Some(cpus) = requirements.cpus.filter(|cpus| *cpus != Cpus::ALL && *cpus > most) {
             return Err(format!("needs {cpus} CPUs, and {budget} is {most}"));
         }
         let most = offers.iter().map(|offer| offer.memory).max().unwrap_or_default();
-        if let Some(memory) = terms.memory.filter(|memory| *memory > most) {
+        if let Some(memory) = requirements.memory.filter(|memory| *memory > most) {
             return Err(format!("needs {memory} of memory, and {budget} is {most}"));
         }
-        for (name, amount) in &terms.needs {
+        for (name, amount) in &requirements.needs {
             match offers.iter().filter_map(|offer| Some(offer.resources.get(name)?.count)).max() {
                 Some(most) if most >= *amount => {}
                 Some(most) => return Err(format!("needs {amount} {name}, and {budget} is {most}")),

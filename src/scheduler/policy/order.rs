@@ -13,7 +13,7 @@ use super::{
     shares::AccountId,
     task::{Queued, shorter},
 };
-use crate::model::{Cpus, Id, Size, Span, Terms, Time};
+use crate::model::{Cpus, Duration, Id, Requirements, Size, SteadyTime};
 
 pub type GroupId = u32;
 
@@ -34,8 +34,8 @@ pub enum Lane {
 pub struct Shape {
     pub account: AccountId,
     pub lane: Lane,
-    pub within: Option<Span>,
-    pub inherited: Option<Span>,
+    pub within: Option<Duration>,
+    pub inherited: Option<Duration>,
     pub priority: i32,
     pub cpus: Option<Cpus>,
     pub memory: Option<Size>,
@@ -49,29 +49,29 @@ pub struct Shape {
 impl Shape {
     /// As if it were deferrable. `learned` is the memory that it is expected to use.
     pub fn of(account: AccountId, candidate: &Candidate, learned: Size) -> Self {
-        let Candidate { job, ref terms, inherited, late, warned, .. } = *candidate;
-        let learned = if terms.memory.is_some() { Size::ZERO } else { learned };
-        let length = terms.estimate.filter(|_| job.is_none()).or(terms.cap).unwrap_or_default();
+        let Candidate { job, ref requirements, inherited, late, warned, .. } = *candidate;
+        let learned = if requirements.memory.is_some() { Size::ZERO } else { learned };
+        let length = requirements.estimate.filter(|_| job.is_none()).or(requirements.cap).unwrap_or_default();
         let magnitude = |amount: u64| amount.checked_ilog2().map_or(0, |log| log as u8 + 1);
         Self {
             account,
             lane: Lane::Deferrable,
-            within: terms.within,
+            within: requirements.within,
             inherited,
-            priority: terms.priority,
-            cpus: terms.cpus,
-            memory: terms.memory,
-            constraints: Constraints(terms.clone()),
-            magnitudes: [magnitude(length.0 / Span::SECOND.0), magnitude(learned.0 / (64 * Size::MIB.0))],
-            told: if terms.within.is_some() { late } else { warned },
+            priority: requirements.priority,
+            cpus: requirements.cpus,
+            memory: requirements.memory,
+            constraints: Constraints(requirements.clone()),
+            magnitudes: [magnitude(length.0 / Duration::SECOND.0), magnitude(learned.0 / (64 * Size::MIB.0))],
+            told: if requirements.within.is_some() { late } else { warned },
         }
     }
 
-    pub fn tolerance(&self) -> Option<Span> {
+    pub fn tolerance(&self) -> Option<Duration> {
         shorter(self.within, self.inherited)
     }
 
-    pub fn terms(&self) -> &Terms {
+    pub fn requirements(&self) -> &Requirements {
         &self.constraints.0
     }
 
@@ -81,16 +81,16 @@ impl Shape {
     }
 
     pub fn place(&self, id: Id, task: &Queued) -> Place {
-        let deadline = self.tolerance().map_or(Time::MAX, |tolerance| task.origin + tolerance);
+        let deadline = self.tolerance().map_or(SteadyTime::MAX, |tolerance| task.origin + tolerance);
         // The holders of a lock keep their written order.
-        let path = if task.terms.locks.is_empty() { task.path } else { Span::ZERO };
+        let path = if task.requirements.locks.is_empty() { task.path } else { Duration::ZERO };
         Place { deadline, job: task.job, path: Reverse(path), id }
     }
 }
 
 /// Terms, compared only by their `needs`, `locks`, `node`, `labels` and `avoid`.
 #[derive(Clone, Debug)]
-pub struct Constraints(pub Arc<Terms>);
+pub struct Constraints(pub Arc<Requirements>);
 
 impl Constraints {
     fn parts(&self) -> impl Hash + Eq {
@@ -115,9 +115,9 @@ impl Hash for Constraints {
 /// The order among tasks of one shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    pub deadline: Time,
+    pub deadline: SteadyTime,
     pub job: Id,
-    pub path: Reverse<Span>,
+    pub path: Reverse<Duration>,
     pub id: Id,
 }
 
@@ -125,9 +125,9 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     /// None for a task that is about to miss its tolerance, which no priority overtakes.
-    standing: Option<Reverse<i32>>,
+    status: Option<Reverse<i32>>,
     pub lane: Lane,
-    deadline: Time,
+    deadline: SteadyTime,
     priority: Reverse<i32>,
     pub place: Place,
     pub group: GroupId,
@@ -136,8 +136,8 @@ pub struct Rank {
 impl Rank {
     pub fn of(shape: &Shape, group: GroupId, place: Place) -> Self {
         let priority = Reverse(shape.priority);
-        let standing = (shape.lane != Lane::Pressing).then_some(priority);
-        Self { standing, lane: shape.lane, deadline: place.deadline, priority, place, group }
+        let status = (shape.lane != Lane::Pressing).then_some(priority);
+        Self { status, lane: shape.lane, deadline: place.deadline, priority, place, group }
     }
 
     pub fn id(&self) -> Id {

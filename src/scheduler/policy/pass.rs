@@ -12,12 +12,12 @@ use super::{
     task::{Started, expiry, is_urgent},
     verdict::{Case, Grant},
 };
-use crate::model::{Cpus, Id, Now, Placement, Span, Time};
+use crate::model::{Cpus, Duration, Id, Now, Placement, SteadyTime};
 
 /// How many tasks one pass starts, and how many groups or tasks it checks against changed budgets.
 const MOST: usize = 256;
 /// How often, and how far down the queue, it looks for tasks that will be late.
-const RISK_EVERY: Span = Span::SECOND;
+const RISK_EVERY: Duration = Duration::SECOND;
 const RISK_DEPTH: usize = 64;
 /// For how many deferrable groups it looks at the work that waits for their memory, resources and locks.
 const SCARCE_DEPTH: usize = 8;
@@ -25,7 +25,7 @@ const SCARCE_DEPTH: usize = 8;
 pub struct Pass<'a> {
     policy: &'a mut Policy,
     decisions: Vec<Decision>,
-    wake: Option<Time>,
+    wake: Option<SteadyTime>,
     now: Now,
 }
 
@@ -47,7 +47,7 @@ impl Pass<'_> {
         pass.finish()
     }
 
-    fn wake_at(&mut self, time: Option<Time>) {
+    fn wake_at(&mut self, time: Option<SteadyTime>) {
         self.wake = self.wake.into_iter().chain(time).min();
     }
 
@@ -62,7 +62,7 @@ impl Pass<'_> {
             let policy = &mut *self.policy;
             let unfit = policy.queues.head(group).and_then(|head| {
                 let owner = policy.running.shares.owner(policy.queues[group].shape.account);
-                Some((head.id(), policy.fits(owner, &policy.queues[head.id()].terms).err()?))
+                Some((head.id(), policy.fits(owner, &policy.queues[head.id()].requirements).err()?))
             });
             match unfit {
                 Some((id, why)) => {
@@ -94,7 +94,7 @@ impl Pass<'_> {
     /// Admission promotes a deferrable task for which room is slow to come, but at peak it sees none, and
     /// otherwise only after the tasks with no tolerance. This does the same for the earliest deadline, and says when to
     /// look again.
-    fn press_for_room(&mut self) -> Option<Time> {
+    fn press_for_room(&mut self) -> Option<SteadyTime> {
         let (policy, now) = (&*self.policy, self.now.steady);
         let is_unseen = || policy.queues.workload.lane(Lane::Open).tasks > 0 || policy.defers_everywhere(now);
         let &(deadline, group) = policy.queues.deferred.first().filter(|_| is_unseen())?;
@@ -113,10 +113,10 @@ impl Pass<'_> {
 
     /// Promotes a task if the work that waits for the same memory, resource or lock would make one late, and says when
     /// to look again.
-    fn press_for_scarce(&mut self) -> Option<Time> {
+    fn press_for_scarce(&mut self) -> Option<SteadyTime> {
         let (policy, now) = (&*self.policy, self.now.steady);
         let Policy { queues, running, settings, .. } = policy;
-        let due = |&(_, group): &(Time, GroupId)| {
+        let due = |&(_, group): &(SteadyTime, GroupId)| {
             let latest = queues.scarce.latest_start(&queues[group].shape, &running.nodes.total, policy.typical())?;
             Some(((latest - settings.urgent_within).max(now), queues.head(group)?.id()))
         };
@@ -182,23 +182,23 @@ impl Pass<'_> {
         let late = shape.within.is_some_and(|within| shape.told || now >= expiry(task.origin + within));
         self.decisions.extend((late && !shape.told).then_some(Decision::Late(id)));
         let nodes = &policy.running.nodes;
-        let items = nodes[node].free_items(&task.terms.needs);
+        let items = nodes[node].free_items(&task.requirements.needs);
         let placement = Placement { node: nodes.name(node).clone(), cpus, memory, items };
         self.decisions.push(Decision::Start(id, placement.clone()));
         if cpus > Cpus::ZERO
-            || !task.terms.needs.is_empty()
-            || !task.terms.locks.is_empty()
-            || task.terms.memory.is_some()
+            || !task.requirements.needs.is_empty()
+            || !task.requirements.locks.is_empty()
+            || task.requirements.memory.is_some()
         {
             policy.queues.starvation.overtake(task.since, now);
         }
-        policy.queues.locks.set_holder(shape.account, &task.terms.locks, id, true);
+        policy.queues.locks.set_holder(shape.account, &task.requirements.locks, id, true);
         let started = Started {
             account: shape.account,
-            urgent: is_urgent(&task.terms, &policy.settings),
+            urgent: is_urgent(&task.requirements, &policy.settings),
             pausable: task.pausable,
-            terms: task.terms,
-            kind: task.kind,
+            requirements: task.requirements,
+            history_key: task.history_key,
             inherited: shape.inherited,
             node,
             placement,
@@ -206,9 +206,9 @@ impl Pass<'_> {
             started: now,
             estimate: expected.rough_run,
             delay: now - task.origin,
-            rested: Span::ZERO,
+            rested: Duration::ZERO,
             pause: None,
-            safe_until: Time::MIN,
+            safe_until: SteadyTime::MIN,
             late,
         };
         policy.running.insert(id, started);
@@ -228,8 +228,8 @@ impl Pass<'_> {
         let queues = &policy.queues;
         let pressing = forecast::queued(policy, now).take(RISK_DEPTH);
         let pressing = pressing.take_while(|(id, ..)| queues[queues[*id].group].shape.lane == Lane::Pressing);
-        let misses = |(id, start, _): &(Id, Time, Time)| {
-            queues[*id].terms.within.is_some_and(|within| *start >= expiry(queues[*id].origin + within))
+        let misses = |(id, start, _): &(Id, SteadyTime, SteadyTime)| {
+            queues[*id].requirements.within.is_some_and(|within| *start >= expiry(queues[*id].origin + within))
         };
         let at_risk: Vec<_> = pressing.filter(misses).map(|(id, ..)| id).collect();
         self.decisions.extend(at_risk.into_iter().filter(|id| policy.queues.warn(*id)).map(Decision::AtRisk));
@@ -239,7 +239,7 @@ impl Pass<'_> {
         let (policy, now) = (&*self.policy, self.now);
         let mut wakes = vec![policy.promotes, policy.pausing(now.steady).next_wake()];
         if policy.wants_load() {
-            let settles = policy.settling.range((now.steady + Span(1), 0)..).next().map(|(time, _)| *time);
+            let settles = policy.settling.range((now.steady + Duration(1), 0)..).next().map(|(time, _)| *time);
             let measured = Some(policy.watched + SAMPLE_WAIT).filter(|time| *time > now.steady);
             wakes.extend([policy.calendar.change(now), settles, measured]);
         }

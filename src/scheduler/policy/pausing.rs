@@ -9,7 +9,7 @@ use super::{
     shares::AccountId,
     task::{Pause, Started, shorter},
 };
-use crate::model::{Cpus, Id, Settings, Span, Time};
+use crate::model::{Cpus, Duration, Id, Settings, SteadyTime};
 
 /// A view of the started tasks.
 #[derive(Clone, Copy)]
@@ -17,13 +17,16 @@ pub struct Pausing<'a> {
     pub running: &'a Running,
     pub locks: &'a Locks,
     pub settings: &'a Settings,
-    pub now: Time,
+    pub now: SteadyTime,
 }
 
 impl Pausing<'_> {
     /// The shortest among its own and those of the tasks that wait for it.
-    fn tolerance(&self, task: &Started) -> Option<Span> {
-        shorter(shorter(task.terms.within, task.inherited), self.locks.shortest_wait(task.account, &task.terms.locks))
+    fn tolerance(&self, task: &Started) -> Option<Duration> {
+        shorter(
+            shorter(task.requirements.within, task.inherited),
+            self.locks.shortest_wait(task.account, &task.requirements.locks),
+        )
     }
 
     fn is_pressed(&self, task: &Started) -> bool {
@@ -35,7 +38,7 @@ impl Pausing<'_> {
     pub fn victims(&self, node: usize, wanted: Cpus, only: Option<AccountId>, late: bool) -> Option<Vec<Id>> {
         let pausable = |(_, task): &(Id, &Started)| {
             task.pausable
-                && task.terms.within.is_some()
+                && task.requirements.within.is_some()
                 && task.demand().cpus > Cpus::ZERO
                 && self.now >= task.safe_until
                 && only.is_none_or(|account| task.account == account)
@@ -82,7 +85,7 @@ impl Pausing<'_> {
     }
 
     /// When a paused task resumes whether or not there is room: once an urgent task has run beside it for `max_pause`.
-    fn forced(&self, task: &Started) -> Option<Time> {
+    fn forced(&self, task: &Started) -> Option<SteadyTime> {
         let since = task.pause.as_ref()?.since;
         let urgent = self.running.on(task.node).filter(|(_, other)| other.urgent && other.placement.cpus > Cpus::ZERO);
         Some(urgent.map(|(_, other)| other.started).min().unwrap_or(since).max(since) + self.settings.max_pause)
@@ -104,7 +107,7 @@ impl Pausing<'_> {
         };
         self.reachable()
             .filter(can_resume)
-            .min_by_key(|(id, task)| (task.expiry().unwrap_or(Time::MAX), *id))
+            .min_by_key(|(id, task)| (task.expiry().unwrap_or(SteadyTime::MAX), *id))
             .map(|(id, _)| id)
     }
 
@@ -113,20 +116,20 @@ impl Pausing<'_> {
         self.reachable().find(|(_, task)| task.expiry().is_some_and(|expiry| self.now >= expiry)).map(|(id, _)| id)
     }
 
-    pub fn next_wake(&self) -> Option<Time> {
-        let exposed = self.running.protected.range((self.now + Span(1), Id(0))..).next().map(|(time, _)| *time);
+    pub fn next_wake(&self) -> Option<SteadyTime> {
+        let exposed = self.running.protected.range((self.now + Duration(1), Id(0))..).next().map(|(time, _)| *time);
         self.reachable().flat_map(|(_, task)| [task.expiry(), self.forced(task)]).chain([exposed]).flatten().min()
     }
 }
 
-pub fn pause(running: &mut Running, id: Id, by: Id, now: Time) -> Decision {
+pub fn pause(running: &mut Running, id: Id, by: Id, now: SteadyTime) -> Decision {
     running.update(id, |task| task.pause = Some(Pause { since: now, by: Some(by) }));
     Decision::Pause(id)
 }
 
-pub fn resume(running: &mut Running, id: Id, settings: &Settings, now: Time) -> Decision {
+pub fn resume(running: &mut Running, id: Id, settings: &Settings, now: SteadyTime) -> Decision {
     running.update(id, |task| {
-        let rest = task.pause.take().map_or(Span::ZERO, |pause| now - pause.since);
+        let rest = task.pause.take().map_or(Duration::ZERO, |pause| now - pause.since);
         task.delay += rest;
         task.rested += rest;
         // Or a stream of urgent tasks could keep it from ever getting on.

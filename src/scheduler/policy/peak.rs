@@ -1,33 +1,33 @@
 //! When deferrable tasks wait: in the configured hours, and while other work loads a node.
 
-use crate::model::{Cause, Hours, Now, Span, Time, Usage, Wall};
+use crate::model::{Cause, Duration, Hours, Now, SteadyTime, Usage, WallTime};
 
 /// A peak goes on until use is below this part of the threshold.
 const CALM: f64 = 0.9;
 /// It ends once use has stayed there for as long as the peak had lasted, within these bounds.
-const SETTLE: (Span, Span) = (Span::seconds(3), Span::seconds(30));
+const SETTLE: (Duration, Duration) = (Duration::seconds(3), Duration::seconds(30));
 /// An older sample says nothing about the present.
-pub const FRESH: Span = Span::seconds(10);
+pub const FRESH: Duration = Duration::seconds(10);
 /// How long deferrable tasks wait for a fresh sample.
-pub const SAMPLE_WAIT: Span = Span::seconds(3);
+pub const SAMPLE_WAIT: Duration = Duration::seconds(3);
 
 /// The configured hours, looked up once for each change.
 #[derive(Debug, Default)]
 pub struct Calendar {
     pub peak: bool,
-    pub until: Option<Wall>,
-    checked: Option<Wall>,
+    pub until: Option<WallTime>,
+    checked: Option<WallTime>,
 }
 
 impl Calendar {
-    pub fn advance(&mut self, hours: &[Hours], now: Wall) {
+    pub fn advance(&mut self, hours: &[Hours], now: WallTime) {
         if self.checked.is_none_or(|checked| now < checked) || self.until.is_some_and(|until| now >= until) {
             (self.peak, self.until) = Hours::covering(hours, now);
             self.checked = Some(now);
         }
     }
 
-    pub fn change(&self, now: Now) -> Option<Time> {
+    pub fn change(&self, now: Now) -> Option<SteadyTime> {
         self.until.map(|until| now.steady_of(until))
     }
 
@@ -39,21 +39,21 @@ impl Calendar {
 /// One node's load from everything but tasks with a long `within`.
 #[derive(Debug, Default)]
 pub struct Gauge {
-    sampled: Option<Time>,
+    sampled: Option<SteadyTime>,
     peak: Option<Peak>,
 }
 
 #[derive(Debug)]
 struct Peak {
-    began: Time,
+    began: SteadyTime,
     /// Set while use is low.
-    ends: Option<Time>,
+    ends: Option<SteadyTime>,
     resource: &'static str,
     used: f64,
 }
 
 impl Gauge {
-    pub fn sample(&mut self, other: Usage, total: Usage, threshold: f64, now: Time) {
+    pub fn sample(&mut self, other: Usage, total: Usage, threshold: f64, now: SteadyTime) {
         let part = |used: u64, total: u64| (used as f64 / total.max(1) as f64).min(1.0);
         let (cpus, memory) = (part(other.cpus.0.into(), total.cpus.0.into()), part(other.memory.0, total.memory.0));
         let (resource, used) = if cpus >= memory { ("CPUs", cpus) } else { ("memory", memory) };
@@ -72,25 +72,25 @@ impl Gauge {
         self.peak = None;
     }
 
-    pub fn is_peak(&self, now: Time) -> bool {
+    pub fn is_peak(&self, now: SteadyTime) -> bool {
         self.peak.as_ref().is_some_and(|peak| peak.ends.is_none_or(|ends| now < ends))
     }
 
-    pub fn ends(&self) -> Option<Time> {
+    pub fn ends(&self) -> Option<SteadyTime> {
         self.peak.as_ref()?.ends
     }
 
     /// Whether the first sample is still to come, if sampling was asked for at `asked`.
-    pub fn is_measuring(&self, asked: Time, now: Time) -> bool {
+    pub fn is_measuring(&self, asked: SteadyTime, now: SteadyTime) -> bool {
         now < asked + SAMPLE_WAIT && self.sampled.is_none_or(|sampled| sampled + FRESH < asked)
     }
 
-    pub fn cause(&self, threshold: f64, now: Time) -> Option<Cause> {
+    pub fn cause(&self, threshold: f64, now: SteadyTime) -> Option<Cause> {
         let peak = self.peak.as_ref().filter(|_| self.is_peak(now))?;
         Some(Cause::PeakLoad { resource: peak.resource.into(), used: peak.used, threshold })
     }
 
-    pub fn is_fresh(&self, now: Time) -> bool {
+    pub fn is_fresh(&self, now: SteadyTime) -> bool {
         self.sampled.is_some_and(|sampled| now <= sampled + FRESH)
     }
 }

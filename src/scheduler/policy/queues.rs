@@ -21,8 +21,8 @@ use super::{
     work::Workload,
 };
 use crate::{
-    model::{Cpus, Id, Settings, Size, Time},
-    scheduler::id_map::IdMap,
+    model::{Cpus, Id, Settings, Size, SteadyTime},
+    scheduler::state::id_map::IdMap,
 };
 
 #[derive(Debug)]
@@ -59,11 +59,11 @@ pub struct Queues {
     /// The groups by the CPUs that they need at least.
     widths: BTreeSet<(Cpus, GroupId)>,
     /// The deferrable groups by deadline.
-    pub deferred: BTreeSet<(Time, GroupId)>,
+    pub deferred: BTreeSet<(SteadyTime, GroupId)>,
     /// The latest deadline among the tasks that the work ahead has promoted, while any is queued.
-    pub frontier: Option<Time>,
+    pub frontier: Option<SteadyTime>,
     /// When the aging pass has next to look at each group.
-    pub timers: PriorityQueue<GroupId, Reverse<(Time, Id)>, FxBuildHasher>,
+    pub timers: PriorityQueue<GroupId, Reverse<(SteadyTime, Id)>, FxBuildHasher>,
     pub locks: Locks,
     pub starvation: Starvation,
     pub workload: Workload,
@@ -212,10 +212,10 @@ impl Queues {
 
     fn index_group(&mut self, group: GroupId, present: bool, settings: &Settings) {
         let shape = &self[group].shape;
-        let terms = shape.terms();
+        let requirements = shape.requirements();
         // Locks, tiers' limits and accounts on nodes all go by owner, but most owners have none of them to mind.
-        let owner = (!terms.locks.is_empty() || !settings.tiers.is_empty()).then_some(shape.account);
-        let urgent = is_urgent(terms, settings);
+        let owner = (!requirements.locks.is_empty() || !settings.tiers.is_empty()).then_some(shape.account);
+        let urgent = is_urgent(requirements, settings);
         let class = FxBuildHasher.hash_one((&shape.constraints, owner, shape.lane == Lane::Deferrable, urgent));
         let cpus = shape.cpus.unwrap_or(Cpus::ONE);
         // What is not stated, or is `all`, shrinks to fit a small budget.

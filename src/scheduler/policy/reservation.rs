@@ -5,13 +5,13 @@ use super::{
     running::Running,
     task::Started,
 };
-use crate::model::{Settings, Time};
+use crate::model::{Settings, SteadyTime};
 
 #[derive(Debug)]
 pub struct Reservation {
     pub node: usize,
     /// When the task is expected to fit at the latest.
-    pub at: Time,
+    pub at: SteadyTime,
     /// What the node will hold then, the task included.
     then: Held,
     /// It would fit now, but for urgent tasks.
@@ -22,7 +22,7 @@ pub struct Reservation {
 
 impl Reservation {
     /// Urgent tasks pass reservations, so a starved task that let them put off `at` could be put off for ever.
-    pub fn new(demand: Demand, node: usize, starved: bool, running: &Running, now: Time) -> Self {
+    pub fn new(demand: Demand, node: usize, starved: bool, running: &Running, now: SteadyTime) -> Self {
         let capacity = &running.nodes[node].capacity;
         let (mut then, mut lasting) = (Held::default(), Held::default());
         let mut ends = Vec::new();
@@ -33,7 +33,7 @@ impl Reservation {
             }
             ends.push((if starved && task.urgent { now } else { now + task.longest_remaining(now) }, task));
         }
-        ends.sort_by_key(|(end, _): &(Time, &Started)| *end);
+        ends.sort_by_key(|(end, _): &(SteadyTime, &Started)| *end);
         let (mut at, mut uncertain) = (now, false);
         for (end, task) in ends {
             if end > at && then.shortage(demand, capacity).is_none() {
@@ -41,14 +41,14 @@ impl Reservation {
             }
             then.remove(task.unpaused());
             at = end;
-            uncertain |= task.terms.cap.is_none();
+            uncertain |= task.requirements.cap.is_none();
         }
         then.add(demand);
         Self { node, at, then, uncertain, behind_urgent: lasting.shortage(demand, capacity).is_none() }
     }
 
     /// When a deferrable task with this deadline is promoted so as to keep this room: with twice the wait to go.
-    pub fn promotion(&self, deadline: Time, settings: &Settings, now: Time) -> Time {
+    pub fn promotion(&self, deadline: SteadyTime, settings: &Settings, now: SteadyTime) -> SteadyTime {
         deadline - settings.urgent_within - (self.at - now).scaled(2.0)
     }
 

@@ -11,7 +11,7 @@ use super::{
     shares::Shares,
     task::{Started, is_patient},
 };
-use crate::model::{Id, Settings, Time};
+use crate::model::{Id, Settings, SteadyTime};
 
 #[derive(Debug, Default)]
 pub struct Running {
@@ -21,7 +21,7 @@ pub struct Running {
     /// How many of the tasks could ever be paused.
     pub pausable: usize,
     /// When each of those can be paused again, if it has been for long.
-    pub protected: BTreeSet<(Time, Id)>,
+    pub protected: BTreeSet<(SteadyTime, Id)>,
     pub nodes: Nodes,
     pub shares: Shares,
 }
@@ -61,11 +61,12 @@ impl Running {
 
     /// Whether the task's use is left out of the node's load. The sample may name one that has just ended.
     pub fn is_patient(&self, node: usize, id: Id, settings: &Settings) -> bool {
-        self.get(id).map_or_else(|| self.nodes[node].ended.contains(&id), |task| is_patient(&task.terms, settings))
+        self.get(id)
+            .map_or_else(|| self.nodes[node].ended.contains(&id), |task| is_patient(&task.requirements, settings))
     }
 
     /// The CPU-seconds that running tasks have left, judged by a sample of the nodes.
-    pub fn work(&self, now: Time) -> f64 {
+    pub fn work(&self, now: SteadyTime) -> f64 {
         const SAMPLE: usize = 8;
         let (mut work, mut cpus) = (0.0, 0.0);
         for (_, machine) in self.nodes.known().take(SAMPLE) {
@@ -91,9 +92,9 @@ impl Running {
         count(&mut account.held);
         if task.urgent {
             count(&mut account.urgent);
-        } else if task.pausable && task.terms.within.is_some() {
+        } else if task.pausable && task.requirements.within.is_some() {
             self.pausable = if present { self.pausable + 1 } else { self.pausable - 1 };
-            toggle(&mut self.protected, (task.safe_until, id), present && task.safe_until > Time::MIN);
+            toggle(&mut self.protected, (task.safe_until, id), present && task.safe_until > SteadyTime::MIN);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     shares::AccountId,
     work::Workload,
 };
-use crate::model::{Cpus, Size, Span, Time};
+use crate::model::{Cpus, Duration, Size, SteadyTime};
 
 /// Memory is asked for in large pieces, which leave more unused than CPUs do.
 const PACKING: f64 = 0.7;
@@ -29,11 +29,11 @@ pub struct Scarce(BTreeMap<Good, Workload>);
 
 /// What each task of a shape takes, with the resource's name where it is one.
 fn goods(shape: &Shape) -> impl Iterator<Item = (Good, Cpus, &str)> {
-    let (terms, hash) = (shape.terms(), |name: &String| FxBuildHasher.hash_one(name));
+    let (requirements, hash) = (shape.requirements(), |name: &String| FxBuildHasher.hash_one(name));
     let memory = shape.memory.map(|size| (Good::Memory, Cpus::from_count(memory_units(size.0 as f64)), ""));
-    let needs = (terms.needs.iter())
+    let needs = (requirements.needs.iter())
         .map(move |(name, amount)| (Good::Resource(hash(name)), Cpus::from_count((*amount).into()), name.as_str()));
-    let locks = terms.locks.iter().map(move |name| (Good::Lock(shape.account, hash(name)), Cpus::ONE, ""));
+    let locks = requirements.locks.iter().map(move |name| (Good::Lock(shape.account, hash(name)), Cpus::ONE, ""));
     memory.into_iter().chain(needs).chain(locks)
 }
 
@@ -43,7 +43,7 @@ fn memory_units(bytes: f64) -> f64 {
 
 impl Scarce {
     /// As `Workload::count`.
-    pub fn count(&mut self, shape: &Shape, place: Place, estimate: Span, sign: i64) {
+    pub fn count(&mut self, shape: &Shape, place: Place, estimate: Duration, sign: i64) {
         for (good, amount, _) in goods(shape) {
             let workload = self.0.entry(good).or_default();
             workload.count(shape, amount, place, estimate, sign);
@@ -55,7 +55,7 @@ impl Scarce {
 
     /// The last moment to begin on the deferrable tasks that compete with this shape's, and still start each in time.
     /// A good that promoted tasks already keep busy plays no part.
-    pub fn latest_start(&self, shape: &Shape, total: &Total, typical: Span) -> Option<Time> {
+    pub fn latest_start(&self, shape: &Shape, total: &Total, typical: Duration) -> Option<SteadyTime> {
         let latest = |(good, _, name)| {
             let workload = self.0.get(&good)?;
             let units = match good {

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use indexmap::IndexMap;
 
 use super::room::Held;
-use crate::model::{Cpus, Digest, Owner, Settings, Span};
+use crate::model::{Cpus, Digest, Duration, Owner, Settings};
 
 pub type AccountId = usize;
 
@@ -84,8 +84,8 @@ impl Shares {
     }
 
     /// The owner has had `part` of the machine for `ran`.
-    pub fn charge(&mut self, account: AccountId, part: f64, ran: Span) {
-        self[account].service += part * ran.max(Span::MILLISECOND).as_seconds() / self[account].share;
+    pub fn charge(&mut self, account: AccountId, part: f64, ran: Duration) {
+        self[account].service += part * ran.max(Duration::MILLISECOND).as_seconds() / self[account].share;
     }
 
     pub fn entitlement(&self, account: AccountId) -> f64 {

@@ -12,26 +12,26 @@ use super::{
     shares::AccountId,
     task::Queued,
 };
-use crate::model::{Id, Span, Time};
+use crate::model::{Duration, Id, SteadyTime};
 
 /// How long a task can be passed over before it gets the next room.
-pub const PATIENCE: Span = Span::HOUR;
+pub const PATIENCE: Duration = Duration::HOUR;
 
 /// A late task's setback ends early once it is this many times as late as it would take to find it room and run it.
 pub const LATENESS_PER_COST: f64 = 24.0;
 
 /// How late a task can become before it gets the next room.
-pub fn setback(tolerance: Span) -> Span {
-    tolerance.scaled(48.0).min(Span::DAY.scaled(2.0))
+pub fn setback(tolerance: Duration) -> Duration {
+    tolerance.scaled(48.0).min(Duration::DAY.scaled(2.0))
 }
 
 /// The first task of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Wait {
     /// When its setback ends or, if it has no tolerance, when it was queued.
-    due: Time,
+    due: SteadyTime,
     place: Place,
-    since: Time,
+    since: SteadyTime,
     group: GroupId,
 }
 
@@ -46,16 +46,16 @@ impl Wait {
 struct Line {
     waits: BTreeSet<Wait>,
     /// The first wait, and when it starves if it has been passed over.
-    first: Option<(Wait, Option<Time>)>,
+    first: Option<(Wait, Option<SteadyTime>)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Starvation {
     lines: FxHashMap<AccountId, Line>,
     /// First waits that have not been passed over, by when they were queued.
-    unpassed: BTreeSet<(Time, Id, AccountId)>,
+    unpassed: BTreeSet<(SteadyTime, Id, AccountId)>,
     /// The others, by when they starve.
-    passed: BTreeSet<(Time, GroupId)>,
+    passed: BTreeSet<(SteadyTime, GroupId)>,
 }
 
 impl Starvation {
@@ -82,7 +82,7 @@ impl Starvation {
     }
 
     /// A task that was queued at `since` has started, and so passes over those queued before it.
-    pub fn overtake(&mut self, since: Time, now: Time) {
+    pub fn overtake(&mut self, since: SteadyTime, now: SteadyTime) {
         while let Some(&(_, _, account)) = self.unpassed.first().filter(|(first, ..)| *first < since) {
             self.unpassed.pop_first();
             let (wait, starves) =
@@ -92,7 +92,7 @@ impl Starvation {
     }
 
     /// The groups whose first tasks are past any tolerance, and have been passed over for `PATIENCE`.
-    pub fn passed_over(&self, now: Time) -> impl Iterator<Item = GroupId> {
+    pub fn passed_over(&self, now: SteadyTime) -> impl Iterator<Item = GroupId> {
         self.passed.range(..=(now, GroupId::MAX)).map(|(_, group)| *group)
     }
 }

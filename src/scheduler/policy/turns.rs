@@ -9,7 +9,7 @@ use super::{
     shares::AccountId,
     task::is_urgent,
 };
-use crate::model::Time;
+use crate::model::SteadyTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
@@ -20,7 +20,7 @@ pub struct Turn {
     lane: Lane,
     /// The same, among tasks with no tolerance.
     open_by: [u64; 2],
-    due: Time,
+    due: SteadyTime,
     pub rank: Rank,
     pub account: AccountId,
 }
@@ -34,7 +34,7 @@ impl Turn {
         let (shares, total) = (&policy.running.shares, &policy.running.nodes.total);
         let Group { shape, places, width } = &policy.queues[rank.group];
         let (account, part) = (&shares[shape.account], width.count() / total.cpus.max(f64::MIN_POSITIVE));
-        let urgent = rank.lane == Lane::Pressing && is_urgent(shape.terms(), &policy.settings);
+        let urgent = rank.lane == Lane::Pressing && is_urgent(shape.requirements(), &policy.settings);
         let held = total.dominant(&account.held);
         let counted = if urgent { total.dominant(&account.urgent) } else { held };
         let over_share = shares.is_over(shape.account, counted, (places.len() > 1).then_some(part));

@@ -8,7 +8,7 @@ use super::{
     room::{Demand, Shortage},
     task::{Queued, is_urgent},
 };
-use crate::model::{Cpus, Id, Span, Time};
+use crate::model::{Cpus, Duration, Id, SteadyTime};
 
 /// On how many nodes a task that has to pause others looks for some.
 const PAUSE_NODES: usize = 16;
@@ -61,25 +61,35 @@ pub struct Case<'a> {
     expected: Expectation,
     pub urgent: bool,
     over_share: bool,
-    now: Time,
+    now: SteadyTime,
 }
 
 impl<'a> Case<'a> {
-    pub fn new(policy: &'a Policy, id: Id, over_share: bool, now: Time) -> Self {
+    pub fn new(policy: &'a Policy, id: Id, over_share: bool, now: SteadyTime) -> Self {
         let task = &policy.queues[id];
         let shape = &policy.queues[task.group].shape;
-        let expected = policy.lessons.expect(policy.running.shares[shape.account].hash, &task.terms, task.kind);
-        Self { policy, id, task, shape, expected, urgent: is_urgent(&task.terms, &policy.settings), over_share, now }
+        let expected =
+            policy.lessons.expect(policy.running.shares[shape.account].hash, &task.requirements, task.history_key);
+        Self {
+            policy,
+            id,
+            task,
+            shape,
+            expected,
+            urgent: is_urgent(&task.requirements, &policy.settings),
+            over_share,
+            now,
+        }
     }
 
     pub fn demand(&self, node: usize) -> Demand<'a> {
         let running = &self.policy.running;
-        running.nodes[node].demand(&self.task.terms, &self.expected, running.shares[self.shape.account].max_cpus)
+        running.nodes[node].demand(&self.task.requirements, &self.expected, running.shares[self.shape.account].max_cpus)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = usize> + use<'a> {
         let running = &self.policy.running;
-        running.nodes.open_to(running.shares.owner(self.shape.account), &self.task.terms)
+        running.nodes.open_to(running.shares.owner(self.shape.account), &self.task.requirements)
     }
 
     /// `starved` puts it first in line for its locks.
@@ -104,21 +114,22 @@ impl<'a> Case<'a> {
                 break;
             }
         }
-        if self.urgent && running.pausable > 0 && self.policy.settings.max_pause > Span::ZERO {
+        if self.urgent && running.pausable > 0 && self.policy.settings.max_pause > Duration::ZERO {
             return self.nodes().take(PAUSE_NODES).find_map(|node| self.on(node, kept, true).ok()).ok_or(obstacle);
         }
         Err(obstacle)
     }
 
     fn check_locks(&self, kept: &[Kept], starved: bool) -> Result<(), Obstacle> {
-        let (queues, locks) = (&self.policy.queues, &self.task.terms.locks);
+        let (queues, locks) = (&self.policy.queues, &self.task.requirements.locks);
         if locks.is_empty() {
             return Ok(());
         }
         if let Some((index, holder)) = queues.locks.held(self.shape) {
             return Err(Obstacle::Lock(index, holder));
         }
-        let rival = self.starved_kin(kept).find(|id| queues[*id].terms.locks.iter().any(|name| locks.contains(name)));
+        let rival =
+            self.starved_kin(kept).find(|id| queues[*id].requirements.locks.iter().any(|name| locks.contains(name)));
         let with_deferrable = self.shape.lane == Lane::Deferrable;
         let ahead = || queues.locks.ahead(self.id, self.shape, with_deferrable, |rank| &queues[rank.group].shape);
         rival.or_else(|| ahead().filter(|_| !starved)).map_or(Ok(()), |other| Err(Obstacle::Behind(other)))
@@ -175,7 +186,7 @@ impl<'a> Case<'a> {
             let only = self.over_share.then_some(self.shape.account);
             let victims = pausing.then(|| view.victims(node, wanted, only, self.shape.lane == Lane::Late)).flatten();
             grant.victims = victims.ok_or(Obstacle::Short(node, Shortage::Cpus))?;
-        } else if self.task.terms.cpus.is_none() && machine.paused.is_empty() {
+        } else if self.task.requirements.cpus.is_none() && machine.paused.is_empty() {
             let cpus = self.expected.cpus.min(machine.free()).min(allowance);
             if cpus > demand.cpus && self.check_reservations(node, Demand { cpus, ..demand }, kept).is_ok() {
                 grant.cpus = cpus;
@@ -200,13 +211,13 @@ impl<'a> Case<'a> {
             Claim::Late if self.shape.lane != Lane::Open => return true,
             Claim::Turn if self.shape.lane == Lane::Pressing => self.expected.rough_run,
             Claim::Late | Claim::Turn => self.longest_run(),
-            Claim::Starved => self.task.terms.cap,
+            Claim::Starved => self.task.requirements.cap,
         };
         run.is_some_and(|run| self.now + run <= room.at)
     }
 
     /// What its owner stated counts for more here than what was learned, since others pay for an error.
-    pub fn longest_run(&self) -> Option<Span> {
-        self.task.terms.cap.filter(|_| self.task.terms.estimate.is_none()).or(self.expected.rough_run)
+    pub fn longest_run(&self) -> Option<Duration> {
+        self.task.requirements.cap.filter(|_| self.task.requirements.estimate.is_none()).or(self.expected.rough_run)
     }
 }

@@ -39,7 +39,7 @@ fn a_bulk_order_is_finished_after_a_crash_and_starts_no_clean_up() {
     job["tasks"].as_array_mut().unwrap().push(json!({"after_any": "t1"}));
     let job = world.add(job);
     let selection = Selection { ids: vec![Id(job)], ..Selection::default() };
-    world.scheduler.order(Ticket(0), &alice(), Verb::Cancel, &selection, world.now);
+    world.scheduler.operate(Ticket(0), &alice(), Operation::Cancel, &selection, world.now);
     world.turn();
     world.restart();
     world.finish(job + 1, Success);
@@ -53,25 +53,25 @@ fn a_failure_blocks_a_long_chain_and_a_retry_frees_it() {
     let job = world.add(chain());
     world.finish(job + 1, Exit);
     assert_eq!(world.counts(), format!("{} blocked, 1 failed", SIZE - 1));
-    world.order(Verb::Retry, job);
+    world.operate(Operation::Retry, job);
     assert_eq!(world.counts(), format!("{} waiting, 1 running", SIZE - 1));
     world.finish(job + 1, Exit);
-    world.order(Verb::Remove, job);
-    assert!(world.disk.tasks.is_empty() && world.scheduler.survey(world.now).job(Id(job)).is_none());
+    world.operate(Operation::Remove, job);
+    assert!(world.disk.tasks.is_empty() && world.scheduler.queries(world.now).job(Id(job)).is_none());
 }
 
 #[test]
 fn what_a_bulk_order_has_yet_to_reach_does_not_start() {
-    for (verb, left) in [(Verb::Cancel, "cancelled"), (Verb::Hold, "held"), (Verb::Remove, "-")] {
+    for (operation, left) in [(Operation::Cancel, "cancelled"), (Operation::Hold, "held"), (Operation::Remove, "-")] {
         let mut world = World::new("");
         let hog = world.add(json!({}));
         let job = world.add(json!({"tasks": vec![json!({}); SIZE]}));
         let bystander = world.add(json!({}));
         let selection = Selection { ids: vec![Id(job)], ..Selection::default() };
-        world.scheduler.order(Ticket(0), &alice(), verb, &selection, world.now);
+        world.scheduler.operate(Ticket(0), &alice(), operation, &selection, world.now);
         world.finish(hog, Success);
-        assert_eq!(world.states(job + 1..bystander), vec![left; SIZE].join(" "), "{verb}");
-        assert_eq!(Vec::from_iter(world.runner.running.keys()), [&Id(bystander)], "{verb}");
+        assert_eq!(world.states(job + 1..bystander), [left; SIZE].join(" "), "{operation}");
+        assert_eq!(Vec::from_iter(world.runner.running.keys()), [&Id(bystander)], "{operation}");
     }
 }
 
@@ -96,6 +96,6 @@ fn removing_the_head_of_a_job_that_is_coming_in_does_not_free_the_rest() {
     while world.states([2]) == "-" {
         world.turn();
     }
-    world.order(Verb::Remove, 2);
+    world.operate(Operation::Remove, 2);
     assert!(world.runner.ever_started.is_empty());
 }

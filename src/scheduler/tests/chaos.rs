@@ -61,7 +61,7 @@ struct Chaos {
 impl Chaos {
     fn happen(&mut self) {
         let Self { world, rng, .. } = self;
-        let known = rng.choice(Vec::from_iter(world.disk.tasks.values())).map(|(task, ..)| task.outline.clone());
+        let known = rng.choice(Vec::from_iter(world.disk.tasks.values())).map(|(task, ..)| task.header.clone());
         let running = rng.choice(Vec::from_iter(unpaused(world)));
         let outcome = pick(rng, &[Outcome::Success, Outcome::Success, Outcome::Exit]);
         match (rng.u8(..28), known, running) {
@@ -78,9 +78,19 @@ impl Chaos {
             (5..=6, ..) => self.replace(),
             (7..=12, Some(known), _) => {
                 let ids = vec![known.job.filter(|_| rng.u8(..3) == 0).unwrap_or(known.id)];
-                let verb = if rng.bool() { pick(rng, &[Verb::Remove, Verb::Retry]) } else { pick(rng, &Verb::ALL) };
+                let operation = if rng.bool() {
+                    pick(rng, &[Operation::Remove, Operation::Retry])
+                } else {
+                    pick(rng, &Operation::ALL)
+                };
                 let selection = Selection { ids, ..Selection::default() };
-                world.scheduler.order(Ticket(0), &Caller { admin: true, ..alice() }, verb, &selection, world.now);
+                world.scheduler.operate(
+                    Ticket(0),
+                    &Caller { admin: true, ..alice() },
+                    operation,
+                    &selection,
+                    world.now,
+                );
                 world.turn();
                 self.interrupt();
             }
@@ -139,8 +149,8 @@ impl Chaos {
     /// A task, or a job, that is kept. Recent ones are the likeliest, so that chains form.
     fn random_parent(&mut self) -> Option<Id> {
         let recent = self.world.disk.tasks.values().rev().take(pick(&mut self.rng, &[8, 1_000]));
-        let outline = self.rng.choice(Vec::from_iter(recent.map(|(task, ..)| &task.outline)))?;
-        Some(outline.job.filter(|_| self.rng.bool()).unwrap_or(outline.id))
+        let header = self.rng.choice(Vec::from_iter(recent.map(|(task, ..)| &task.header)))?;
+        Some(header.job.filter(|_| self.rng.bool()).unwrap_or(header.id))
     }
 
     fn random_dependent(&mut self) -> Value {
@@ -166,7 +176,7 @@ impl Chaos {
     /// Submits a keyed job in the place of the last one, if that has not started.
     fn replace(&mut self) {
         let keyed = |world: &World| {
-            let jobs = world.scheduler.survey(world.now).jobs(None).map(|standing| standing.job).collect::<Vec<_>>();
+            let jobs = world.scheduler.queries(world.now).jobs(None).map(|status| status.job).collect::<Vec<_>>();
             Vec::from_iter(jobs.into_iter().filter(|job| job.key.is_some()))
         };
         let before = keyed(&self.world);
@@ -188,7 +198,7 @@ impl Chaos {
         let survivors = Vec::from_iter(keyed(&self.world).into_iter().filter(|job| job.key.as_ref() == Some(&key)));
         assert!(survivors.len() == 1 || survivors.is_empty() && old.is_none(), "{survivors:?} have the key");
         if let Some(new) = new.filter(|new| survivors.iter().any(|job| job.id == *new)) {
-            assert_eq!(self.world.scheduler.survey(self.world.now).job(new).unwrap().counts.total(), size);
+            assert_eq!(self.world.scheduler.queries(self.world.now).job(new).unwrap().counts.total(), size);
             old.inspect(|old| self.oracle.replace(old.id, new));
         }
     }
@@ -225,13 +235,13 @@ fn unpaused(world: &World) -> impl Iterator<Item = u64> {
     world.runner.running.iter().filter(|(_, process)| !process.paused || process.cancelled).map(|(id, _)| id.0)
 }
 
-fn snapshot(world: &World) -> Vec<(Id, State, bool, Option<Wall>)> {
-    let standings = world.disk.tasks.keys().map(|id| world.scheduler.survey(world.now).task(*id).unwrap());
-    standings.map(|task| (task.id, task.progress.state, task.progress.late, task.start_by)).collect()
+fn snapshot(world: &World) -> Vec<(Id, State, bool, Option<WallTime>)> {
+    let statuses = world.disk.tasks.keys().map(|id| world.scheduler.queries(world.now).task(*id).unwrap());
+    statuses.map(|task| (task.id, task.progress.state, task.progress.late, task.start_by)).collect()
 }
 
 fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
-    let survey = world.scheduler.survey(world.now);
+    let queries = world.scheduler.queries(world.now);
     let processes = || world.runner.running.values();
     // One that has been told to end is not paused: it needs its grace to do so.
     let working = processes().filter(|process| !process.paused && !process.cancelled);
@@ -240,12 +250,12 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
 
     let mut held = BTreeSet::new();
     for process in processes() {
-        let outline = &world.disk.tasks[&process.attempt.id.task].0.outline;
-        let locks = outline.terms.locks.iter().map(|lock| format!("{} {lock}", outline.owner));
+        let header = &world.disk.tasks[&process.attempt.id.task].0.header;
+        let locks = header.requirements.locks.iter().map(|lock| format!("{} {lock}", header.owner));
         let items = process.attempt.placement.items.iter().flat_map(|(_, items)| items.clone());
         assert!(locks.chain(items).all(|name| held.insert(name)), "a lock or an item is held twice");
         if !started_before.contains(&process.attempt.id) {
-            assert!(outline.at.is_none_or(|at| at <= process.attempt.started_at));
+            assert!(header.at.is_none_or(|at| at <= process.attempt.started_at));
         }
     }
 
@@ -255,17 +265,17 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
         counts.0[own as usize] += 1;
         assert_eq!(own.is_active(), world.runner.running.contains_key(id), "task {id} is {own}");
         if matches!(own, State::Waiting | State::Queued | State::Paused) {
-            assert!(survey.explain(*id, false).is_some(), "task {id} is {own} for no reason");
+            assert!(queries.explain(*id, false).is_some(), "task {id} is {own} for no reason");
         }
     }
-    assert_eq!((survey.counts(), survey.select(&Selection::default()).1), (counts, counts));
+    assert_eq!((queries.counts(), queries.select(&Selection::default()).1), (counts, counts));
 }
 
 /// Once the faults stop, every task comes to an end, and in time nothing is left of any.
 fn finish_everything(Chaos { world, oracle, .. }: &mut Chaos) {
     oracle.begin_event(world);
     for id in Vec::from_iter(world.disk.tasks.keys().copied()) {
-        let _ = world.order_as(&Caller { admin: true, ..alice() }, Verb::Release, id.0);
+        let _ = world.operate_as(&Caller { admin: true, ..alice() }, Operation::Release, id.0);
     }
     for _ in 0..1_000 {
         oracle.check(world);
@@ -273,7 +283,7 @@ fn finish_everything(Chaos { world, oracle, .. }: &mut Chaos) {
         match next {
             Some(id) => world.finish(id, Outcome::Success),
             None if world.disk.tasks.is_empty() => return,
-            None => world.wait(Span::HOUR),
+            None => world.wait(Duration::HOUR),
         }
     }
     panic!("left over: {}", world.counts());

@@ -18,13 +18,13 @@ fn a_failure_blocks_its_branch_and_a_retry_resumes_from_it() {
     world.finish(3, Exit);
     world.restart();
     assert_eq!(world.states(2..=7), "succeeded failed blocked blocked running running");
-    let cause = world.scheduler.survey(world.now).explain(Id(5), false).unwrap().cause;
+    let cause = world.scheduler.queries(world.now).explain(Id(5), false).unwrap().cause;
     assert_eq!(cause, Cause::Blocked { tasks: vec![Id(3)] });
 
     world.finish(6, Success);
     world.finish(7, Success);
-    assert!(world.scheduler.survey(world.now).job(Id(1)).unwrap().ended.is_some());
-    assert_eq!(world.order(Verb::Retry, 1), 1);
+    assert!(world.scheduler.queries(world.now).job(Id(1)).unwrap().ended.is_some());
+    assert_eq!(world.operate(Operation::Retry, 1), 1);
     assert_eq!(world.states(2..=7), "succeeded running waiting waiting succeeded succeeded");
 }
 
@@ -52,7 +52,7 @@ fn a_dependency_inherits_a_shorter_tolerance_until_it_is_not_waited_for() {
     let first = world.add(json!({"within": "9h"}));
     let second = world.add(json!({"within": "9h", "after": [first]}));
     let impatient = world.add(json!({"within": "1h", "after": [second]}));
-    world.order(Verb::Cancel, impatient);
+    world.operate(Operation::Cancel, impatient);
     world.wait(span("2h"));
     assert_eq!(world.states([first]), "queued");
 
@@ -81,11 +81,11 @@ fn after_a_job_means_after_all_its_tasks() {
     let job = world.add(json!({"tasks": [{}, {}]}));
     let task = world.add(json!({"after": job}));
     world.finish(job + 1, Success);
-    let cause = world.scheduler.survey(world.now).explain(Id(task), false).unwrap().cause;
+    let cause = world.scheduler.queries(world.now).explain(Id(task), false).unwrap().cause;
     assert_eq!((world.after(task), cause), (vec![job], Cause::Dependencies { tasks: vec![Id(job + 2)], count: 1 }));
     world.finish(job + 2, Exit);
     assert_eq!(world.states([task]), "blocked");
-    world.order(Verb::Retry, job);
+    world.operate(Operation::Retry, job);
     world.finish(job + 2, Success);
     assert_eq!(world.states([task]), "running");
 }
@@ -95,7 +95,7 @@ fn a_jobs_tasks_inherit_a_shorter_tolerance_until_the_job_is_not_waited_for() {
     let mut world = World::new("cpus = 16\npeak.hours = ['00:00-24:00']");
     let job = world.add(json!({"tasks": vec![json!({"within": "9h"}); 10]}));
     let impatient = world.add(json!({"within": "1h", "after": job}));
-    world.order(Verb::Cancel, impatient);
+    world.operate(Operation::Cancel, impatient);
     world.wait(span("2h"));
     assert_eq!(world.counts(), "10 queued, 1 cancelled");
 
@@ -129,7 +129,7 @@ fn removing_a_failure_does_not_let_what_it_blocked_run() {
     let first = world.add(json!({}));
     let second = world.add(json!({"after": [first]}));
     world.finish(first, Exit);
-    world.order(Verb::Remove, first);
+    world.operate(Operation::Remove, first);
     world.restart();
     assert_eq!(world.states([first, second]), "- cancelled");
 }
@@ -152,7 +152,7 @@ fn the_wait_for_a_dependency_that_is_taken_away_uses_no_tolerance() {
     let clean_up = world.add(json!({"within": "1h", "after_any": [first]}));
     world.wait(span("3h"));
     world.edit(edited, json!({"after": []})).unwrap();
-    world.order(Verb::Remove, first);
+    world.operate(Operation::Remove, first);
     world.restart();
     assert_eq!([edited, clean_up].map(|task| world.tolerance(task)), [span("1h"); 2]);
 }

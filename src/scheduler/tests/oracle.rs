@@ -22,12 +22,12 @@ impl Oracle {
     pub fn accept(&mut self, id: Id, submission: &Submission) {
         let first = id.0 + u64::from(submission.job.is_some());
         let ids = Vec::from_iter((first..).take(submission.tasks.len()).map(Id));
-        for (task, draft) in ids.iter().zip(submission.tasks.iter()) {
+        for (task, new_task) in ids.iter().zip(submission.tasks.iter()) {
             let resolve = |&(target, any): &(Target, bool)| match target {
                 Target::Sibling(index) => (ids[index as usize], any),
                 Target::Earlier(id) => (id, any),
             };
-            self.asked.insert(*task, draft.after.iter().map(resolve).collect());
+            self.asked.insert(*task, new_task.after.iter().map(resolve).collect());
         }
         self.jobs.extend(submission.job.as_ref().map(|_| (id, ids)));
     }

@@ -33,7 +33,7 @@ fn a_crash_at_any_point_leaves_one_job_with_the_keys_and_the_dependents() {
         world.connect();
         world.restart();
 
-        let survivor = world.scheduler.survey(world.now).jobs(None).find(|it| it.job.id != Id(dependents)).unwrap();
+        let survivor = world.scheduler.queries(world.now).jobs(None).find(|it| it.job.id != Id(dependents)).unwrap();
         let id = survivor.job.id;
         let command = if id == Id(old) { "old" } else { "new" };
         assert_eq!(world.offer(submission(&alice().owner, job(command))).unwrap().id, id);

@@ -11,16 +11,16 @@ fn backoffs_double_and_the_owner_is_told_once_retries_are_spent() {
     let task = world.add(json!({"retries": 2, "backoff": "10s"}));
     for backoff in ["10s", "20s"] {
         world.finish(task, Exit);
-        world.wait(span(backoff) - Span(1));
+        world.wait(span(backoff) - Duration(1));
         world.restart();
         assert_eq!(world.states([task]), "waiting");
-        world.wait(Span(1));
+        world.wait(Duration(1));
     }
     assert_eq!(world.topics(), []);
     world.finish(task, Exit);
     assert_eq!((world.states([task]), world.topics()), ("failed".into(), vec![Topic::Failed]));
 
-    world.order(Verb::Retry, task);
+    world.operate(Operation::Retry, task);
     assert_eq!(world.runner.running[&Id(task)].attempt.id.number, 4);
 }
 
@@ -42,9 +42,9 @@ fn at_and_holds_use_no_tolerance() {
     let mut world = World::new(ALWAYS_PEAK);
     let task = world.add(json!({"within": "1h", "at": "2h"}));
     world.wait(span("2h10m"));
-    world.order(Verb::Hold, task);
+    world.operate(Operation::Hold, task);
     world.wait(span("5h"));
-    world.order(Verb::Release, task);
+    world.operate(Operation::Release, task);
     assert_eq!(world.tolerance(task), span("50m"));
 }
 
@@ -81,13 +81,13 @@ fn a_key_stands_for_one_submission() {
     assert_eq!((first.created, again.created, again.id), (true, false, first.id));
     assert_eq!(world.offer(keyed("b", false)).unwrap_err().code, Code::Conflict);
     assert_eq!(world.offer(keyed("b", true)).unwrap().id, first.id);
-    assert_eq!(world.disk.tasks[&first.id].0.body.command.to_string(), "b");
+    assert_eq!(world.disk.tasks[&first.id].0.exec.command.to_string(), "b");
     assert!(world.offer(submission(&"bob".into(), json!({"key": "k", "at": "9d"}))).unwrap().created);
 
     world.wait(span("1h"));
     assert_eq!(world.offer(keyed("c", true)).unwrap_err().code, Code::Conflict);
     world.finish(first.id.0, Success);
-    world.order(Verb::Remove, first.id.0);
+    world.operate(Operation::Remove, first.id.0);
     assert!(!world.offer(keyed("b", false)).unwrap().created);
     world.wait(span("1d"));
     assert!(world.offer(keyed("b", false)).unwrap().created);
@@ -98,7 +98,7 @@ fn keys_leave_the_store_a_day_after_they_came_unless_their_tasks_are_kept() {
     let mut world = World::new("");
     let mut offer = |key: usize| world.offer(submission(&alice().owner, json!({"key": key.to_string(), "at": "9d"})));
     let ids = Vec::from_iter((0..2_500).map(|key| offer(key).unwrap().id));
-    ids.iter().skip(1).step_by(2).for_each(|id| _ = world.order(Verb::Remove, id.0));
+    ids.iter().skip(1).step_by(2).for_each(|id| _ = world.operate(Operation::Remove, id.0));
     for (hours, kept) in [("23h", 2_500), ("3h", 1_250), ("48h", 1_250)] {
         world.wait(span(hours));
         assert_eq!(world.disk.others.keys().filter(|name| name.starts_with("key")).count(), kept);
@@ -117,7 +117,7 @@ fn what_cannot_fit_is_refused_or_held() {
     let tasks = [world.add(json!({})), world.add(json!({"cpus": 4}))];
     world.reconfigure("cpus = 2");
     assert_eq!((world.states(tasks), world.topics()), ("running held".into(), vec![Topic::Held]));
-    assert_eq!(world.order_as(&alice(), Verb::Release, tasks[1]).unwrap_err().code, Code::Unfit);
+    assert_eq!(world.operate_as(&alice(), Operation::Release, tasks[1]).unwrap_err().code, Code::Unfit);
 }
 
 #[test]
@@ -125,9 +125,9 @@ fn only_the_owner_and_an_administrator_change_a_task() {
     let mut world = World::new("");
     let task = world.add(json!({"at": "1h"}));
     let bob = |admin| Caller { owner: "bob".into(), admin };
-    assert_eq!(world.order_as(&bob(false), Verb::Cancel, task).unwrap_err().code, Code::Forbidden);
+    assert_eq!(world.operate_as(&bob(false), Operation::Cancel, task).unwrap_err().code, Code::Forbidden);
     assert_eq!(world.offer(submission(&"bob".into(), json!({"after": [task]}))).unwrap_err().code, Code::Forbidden);
-    assert_eq!(world.order_as(&bob(true), Verb::Cancel, task), Ok(1));
+    assert_eq!(world.operate_as(&bob(true), Operation::Cancel, task), Ok(1));
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub struct World {
     pub notices: Vec<Notice>,
     settings: Arc<Settings>,
     submitted: Option<Result<Accepted, Refusal>>,
-    ordered: Option<Result<u64, Refusal>>,
+    awaiting_operation: Option<Result<u64, Refusal>>,
 }
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Runner {
     pub incarnation: Incarnation,
     pub running: BTreeMap<Id, Process>,
     /// Results that came while the scheduler was away.
-    pub finished: Vec<(AttemptId, Wall, End)>,
+    pub finished: Vec<(AttemptId, WallTime, End)>,
     pub ever_started: BTreeSet<AttemptId>,
     pub succeeded: BTreeSet<Id>,
 }
@@ -40,7 +40,7 @@ pub struct Process {
     pub cancelled: bool,
 }
 
-pub fn span(text: &str) -> Span {
+pub fn span(text: &str) -> Duration {
     text.parse().unwrap()
 }
 
@@ -65,12 +65,12 @@ impl World {
         let mut world = Self {
             scheduler: Scheduler::new(settings.clone()),
             disk: Disk::default(),
-            now: Now { wall: "2027-03-01T00:00:00Z".parse().unwrap(), steady: Time(1 << 40) },
+            now: Now { wall: "2027-03-01T00:00:00Z".parse().unwrap(), steady: SteadyTime(1 << 40) },
             runner: Runner { incarnation: Incarnation(1), ..Runner::default() },
             notices: Vec::new(),
             settings,
             submitted: None,
-            ordered: None,
+            awaiting_operation: None,
         };
         world.restart();
         world
@@ -126,7 +126,7 @@ impl World {
 
     /// One turn of the loop, whose changes are committed. Returns its actions.
     pub fn commit(&mut self) -> Vec<Action> {
-        self.scheduler.chore(self.now);
+        self.scheduler.background_step(self.now);
         self.scheduler.pass(self.now);
         let output = self.scheduler.take_output();
         output.changes.into_iter().for_each(|change| self.disk.apply(change));
@@ -138,7 +138,7 @@ impl World {
             let running = &mut self.runner.running;
             match action {
                 Action::Submitted(_, answer) => self.submitted = Some(answer),
-                Action::Ordered(_, answer) => self.ordered = Some(answer),
+                Action::Applied(_, answer) => self.awaiting_operation = Some(answer),
                 Action::Start(attempt) => self.launch(*attempt),
                 Action::Pause(_, id) => running.get_mut(&id.task).unwrap().paused = true,
                 Action::Resume(_, id) => running.get_mut(&id.task).unwrap().paused = false,
@@ -159,19 +159,21 @@ impl World {
     pub fn settle(&mut self) {
         for _ in 0..1_000 {
             self.turn();
-            if !self.scheduler.has_chores(self.now) && self.next_wake().is_none_or(|wake| wake > self.now.steady) {
+            if !self.scheduler.has_background_work(self.now)
+                && self.next_wake().is_none_or(|wake| wake > self.now.steady)
+            {
                 return;
             }
         }
         panic!("the scheduler never comes to rest");
     }
 
-    fn next_wake(&self) -> Option<Time> {
+    fn next_wake(&self) -> Option<SteadyTime> {
         self.scheduler.next_wake(self.now)
     }
 
     /// Lets time go by, waking the scheduler only when it asks.
-    pub fn wait(&mut self, time: Span) {
+    pub fn wait(&mut self, time: Duration) {
         let until = self.now.steady + time;
         while let Some(wake) = self.next_wake().filter(|wake| *wake <= until) {
             self.now = self.now + (wake - self.now.steady);
@@ -190,20 +192,20 @@ impl World {
         self.offer(submission(&alice().owner, written)).unwrap().id.0
     }
 
-    pub fn order_as(&mut self, caller: &Caller, verb: Verb, id: u64) -> Result<u64, Refusal> {
+    pub fn operate_as(&mut self, caller: &Caller, operation: Operation, id: u64) -> Result<u64, Refusal> {
         let selection = Selection { ids: vec![Id(id)], ..Selection::default() };
-        self.scheduler.order(Ticket(0), caller, verb, &selection, self.now);
+        self.scheduler.operate(Ticket(0), caller, operation, &selection, self.now);
         self.settle();
-        self.ordered.take().expect("every order is answered")
+        self.awaiting_operation.take().expect("every order is answered")
     }
 
-    pub fn order(&mut self, verb: Verb, id: u64) -> u64 {
-        self.order_as(&alice(), verb, id).unwrap()
+    pub fn operate(&mut self, operation: Operation, id: u64) -> u64 {
+        self.operate_as(&alice(), operation, id).unwrap()
     }
 
     pub fn edit(&mut self, id: u64, changes: Value) -> Result<(), Refusal> {
         let task = self.disk.tasks.get(&Id(id)).ok_or(Refusal::no_such(Id(id)))?.0.clone();
-        let Outline { owner, submitted, periodic, .. } = task.outline.clone();
+        let TaskHeader { owner, submitted, periodic, .. } = task.header.clone();
         let states_after = changes.get("after").is_some();
         let spec = serde_json::from_value::<TaskSpec>(changes).unwrap().over(&task.spec());
         let fields = Submission::task(owner, spec, periodic)?;
@@ -213,7 +215,7 @@ impl World {
     }
 
     /// Ends a process without telling the scheduler.
-    pub fn exit(&mut self, id: u64, outcome: Outcome) -> (AttemptId, Wall, End) {
+    pub fn exit(&mut self, id: u64, outcome: Outcome) -> (AttemptId, WallTime, End) {
         let Process { attempt, cancelled, .. } = self.runner.running.remove(&Id(id)).expect("it is running");
         let outcome = if cancelled { Outcome::Cancelled } else { outcome };
         self.runner.succeeded.extend((outcome == Outcome::Success).then_some(Id(id)));
@@ -228,16 +230,16 @@ impl World {
     }
 
     pub fn progress(&self, id: u64) -> Progress {
-        self.scheduler.survey(self.now).task(Id(id)).expect("it is kept").progress
+        self.scheduler.queries(self.now).task(Id(id)).expect("it is kept").progress
     }
 
     pub fn state(&self, id: Id) -> Option<State> {
-        self.scheduler.survey(self.now).task(id).map(|task| task.progress.state)
+        self.scheduler.queries(self.now).task(id).map(|task| task.progress.state)
     }
 
     /// The ids that the store has a task depend on.
     pub fn after(&self, id: u64) -> Vec<u64> {
-        self.disk.tasks[&Id(id)].0.outline.after.iter().map(|edge| edge.task.0).collect()
+        self.disk.tasks[&Id(id)].0.header.after.iter().map(|edge| edge.task.0).collect()
     }
 
     /// The states of these tasks, with `-` for one that is not kept.
@@ -247,12 +249,12 @@ impl World {
     }
 
     /// What is left of a task's tolerance.
-    pub fn tolerance(&self, id: u64) -> Span {
-        self.scheduler.survey(self.now).task(Id(id)).unwrap().start_by.unwrap() - self.now.wall
+    pub fn tolerance(&self, id: u64) -> Duration {
+        self.scheduler.queries(self.now).task(Id(id)).unwrap().start_by.unwrap() - self.now.wall
     }
 
     pub fn counts(&self) -> String {
-        self.scheduler.survey(self.now).counts().to_string()
+        self.scheduler.queries(self.now).counts().to_string()
     }
 
     pub fn topics(&self) -> Vec<Topic> {

@@ -45,7 +45,7 @@ fn what_is_not_utf8_passes_through() {
 fn a_clock_time_is_in_the_zone_of_the_submitter() {
     // The minute that is under way would mean now.
     let (tokyo, utc) =
-        if duly::model::Wall::now().to_string().contains("T09") { ("19:30", "10:30") } else { ("18:30", "09:30") };
+        if duly::model::WallTime::now().to_string().contains("T09") { ("19:30", "10:30") } else { ("18:30", "09:30") };
     check(&format!(
         "$ duly ls 2> /dev/null; TZ=Asia/Tokyo duly add --at {tokyo} -- true && duly why 1
          1

@@ -21,7 +21,7 @@ fn nice_ionice_and_ulimit_go_with_the_task_through_the_store_and_an_export() {
          19 idle 4000 900000 unlimited
          $ sh limited duly add --at 1h -- sh probe && duly show 2 | grep limits
          2
-         limits …ionice=idle, nice=19
+         process_limits …ionice=idle, nice=19
          $ duly export > backup && duly cancel 2 && duly rm --all && duly import backup && crash && duly status
          …
          $ id=$(duly ls --state waiting | grep -o '^ *[0-9]\\+') && duly edit $id --at now > /dev/null 2>&1 && duly wait $id && duly logs $id
@@ -40,13 +40,14 @@ fn a_task_is_pinned_to_its_submitters_cpus() {
 #[test]
 fn limits_stay_within_the_runners_and_are_checked() {
     let shell = Shell::new();
-    let job = |limits: &str| format!("[[tasks]]\ncommand = 'echo $(ulimit -n) $(ulimit -Hn)'\nlimits = {limits}");
+    let job =
+        |limits: &str| format!("[[tasks]]\ncommand = 'echo $(ulimit -n) $(ulimit -Hn)'\nprocess_limits = {limits}");
     shell.write("much.toml", job("{ affinity = '1000', ulimit = { nofile = 'unlimited' } }"));
     shell.write("wrong.toml", job("{ nice = 20 }"));
     shell.check(
         "$ duly submit --wait much.toml > /dev/null && set -- $(duly logs 2) && [ $1 = $2 ]
          $ ! duly submit wrong.toml
-         …has a `limits.nice` above 19",
+         …has a `process_limits.nice` above 19",
     );
 }
 

@@ -38,8 +38,8 @@ fn the_room_of_removed_tasks_can_be_used_at_once() {
     let mut cluster = Cluster::on_lone_members(1, QUOTA);
     cluster.add_nodes(1);
     let api = cluster.api(0);
-    for letter in ["a", "b"] {
-        let id = api.add(json!({"command": "true", "at": "1d", "stdin": letter.repeat(1_200_000)}));
+    for command in ["a", "b"] {
+        let id = api.add(json!({"command": "true", "at": "1d", "stdin": command.repeat(1_200_000)}));
         assert_eq!(api.post("/v1/remove", json!({"select": {"ids": [id]}})).status, 200);
     }
 }

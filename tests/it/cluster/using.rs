@@ -125,7 +125,7 @@ fn a_task_gets_its_own_nodes_socket_and_is_pinned_only_where_it_was_submitted() 
     let first = all.split([',', '-']).next().unwrap();
     let (api, command) = (cluster.api(1), "echo $DULY_SOCKET $(grep Cpus_allowed_list /proc/self/status | cut -f2)");
     for (node, cpus) in [all, first, all].into_iter().enumerate() {
-        let id = api.add(json!({ "command": command, "node": NAMES[node], "limits": { "affinity": first } }));
+        let id = api.add(json!({ "command": command, "node": NAMES[node], "process_limits": { "affinity": first } }));
         api.wait(&[id]);
         assert_eq!(api.log(id), format!("{} {cpus}\n", cluster.api(node).socket.display()));
     }

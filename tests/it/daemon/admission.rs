@@ -1,6 +1,6 @@
 //! The scheduler's promises, kept with real processes.
 
-use duly::model::{Cause, Id, Outcome, Queue, Span, State};
+use duly::model::{Cause, Duration, Id, Outcome, Queue, State};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -49,7 +49,7 @@ fn at_peak_a_deferrable_task_waits_is_promoted_and_starts_in_time() {
 
     let done = daemon.finished(id);
     let started = done.attempts[0].started_at;
-    assert!(started - done.submitted_at > Span::SECOND && started < waiting.start_by.unwrap() && !done.late);
+    assert!(started - done.submitted_at > Duration::SECOND && started < waiting.start_by.unwrap() && !done.late);
     assert_eq!(daemon.metric("duly_promotions_total"), 1.0);
 }
 
@@ -61,7 +61,7 @@ fn the_first_deadline_holds_through_restarts() {
     for how in [Signal::SIGKILL, Signal::SIGTERM, Signal::SIGKILL] {
         daemon.restart(how);
         let now = daemon.task(id).start_by.unwrap();
-        assert!((now - first).max(first - now) < Span::MILLISECOND, "{first} became {now}");
+        assert!((now - first).max(first - now) < Duration::MILLISECOND, "{first} became {now}");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, thread};
 
 use duly::{
-    model::{Span, State, Wall},
+    model::{Duration, State, WallTime},
     protocol::api::{Altered, JobPage},
 };
 use nix::sys::signal::Signal;
@@ -67,11 +67,11 @@ fn a_schedule_fires_once_for_each_time_across_crashes() {
     let mut daemon = Daemon::start("");
     let tasks = [json!({ "command": "echo $DULY_TASK_ID >> fired" })];
     daemon.submit(json!({ "name": "tick", "schedule": "* * * * * *", "overlap": "allow", "tasks": tasks }));
-    let second = |wall: Wall| wall.0 / Span::SECOND.0 as i64;
+    let second = |wall: WallTime| wall.0 / Duration::SECOND.0 as i64;
     for round in 0..4 {
         // Each kill comes a little longer after a firing is due.
-        let due = Wall((second(Wall::now()) + 1) * Span::SECOND.0 as i64);
-        thread::sleep((due + Span(round * round * 400) - Wall::now()).into());
+        let due = WallTime((second(WallTime::now()) + 1) * Duration::SECOND.0 as i64);
+        thread::sleep((due + Duration(round * round * 400) - WallTime::now()).into());
         daemon.restart(Signal::SIGKILL);
         let latest = daemon.get("/v1/jobs").ok::<JobPage>().jobs.remove(0);
         assert!(latest.submitted_at >= due, "the firing at {due} was lost");

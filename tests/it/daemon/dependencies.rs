@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::harness::Daemon;
 
-fn order(daemon: &Daemon, verb: &str, id: Id) {
-    daemon.post(&format!("/v1/tasks/{id}/{verb}"), json!({})).ok::<Value>();
+fn order(daemon: &Daemon, operation: &str, id: Id) {
+    daemon.post(&format!("/v1/tasks/{id}/{operation}"), json!({})).ok::<Value>();
 }
 
 fn after(daemon: &Daemon, id: Id) -> Value {

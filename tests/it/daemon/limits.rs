@@ -26,13 +26,14 @@ fn a_small_request_that_would_become_too_large_is_refused_before_it_does() {
     let own_env =
         job(json!({ "command": "x", "env": { "A": long } }), 5_000, |n| json!({ "env": { "N": n.to_string() } }));
     let locks = Vec::from_iter((0..100).map(|lock| lock.to_string()));
-    let own_terms = job(json!({ "command": "x", "at": "1h", "locks": locks }), 5_000, |n| json!({ "priority": n }));
+    let own_requirements =
+        job(json!({ "command": "x", "at": "1h", "locks": locks }), 5_000, |n| json!({ "priority": n }));
     for (path, body) in [
         ("/v1/jobs", &many_words),
         ("/v1/plan", &many_words),
         ("/v1/schedules", &schedule),
         ("/v1/jobs", &own_env),
-        ("/v1/jobs", &own_terms),
+        ("/v1/jobs", &own_requirements),
     ] {
         daemon.post(path, body.clone()).refused(413, "limit of 850M");
     }

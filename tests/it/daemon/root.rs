@@ -68,12 +68,12 @@ fn others_see_that_a_task_exists_and_nothing_of_its_text_and_cannot_change_it() 
         for path in ["tasks/2?env=true", "tasks/2/log", "jobs/1/plan"] {
             daemon.get(&format!("/v1/{path}")).refused(403, "belongs to bin");
         }
-        for verb in ["cancel", "retry", "hold", "release", "remove"] {
-            daemon.post(&format!("/v1/tasks/2/{verb}"), json!({})).refused(403, "belongs to bin");
+        for operation in ["cancel", "retry", "hold", "release", "remove"] {
+            daemon.post(&format!("/v1/tasks/2/{operation}"), json!({})).refused(403, "belongs to bin");
             daemon
-                .post(&format!("/v1/{verb}"), json!({ "select": { "owner": "bin" }, "search": "s" }))
+                .post(&format!("/v1/{operation}"), json!({ "select": { "owner": "bin" }, "search": "s" }))
                 .refused(403, "only bin");
-            assert_eq!(daemon.post(&format!("/v1/{verb}"), json!({})).ok::<Altered>().tasks, 0);
+            assert_eq!(daemon.post(&format!("/v1/{operation}"), json!({})).ok::<Altered>().tasks, 0);
         }
         daemon.post("/v1/tasks/2/edit", json!({ "command": "true" })).refused(403, "belongs to bin");
         daemon.send("DELETE /v1/schedules/secret?owner=bin", "").refused(403, "only bin");

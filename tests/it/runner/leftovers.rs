@@ -3,13 +3,13 @@
 use std::fs;
 
 use duly::{
-    model::{Outcome, Span},
+    model::{Duration, Outcome},
     protocol::runner::{Launch, Request},
 };
 
 use super::rig::{Rig, frames, numbers, state, until};
 
-fn bash(rig: &mut Rig, script: &str, kill_grace: Span) -> Launch {
+fn bash(rig: &mut Rig, script: &str, kill_grace: Duration) -> Launch {
     Launch { kill_grace, ..rig.launch(&["bash", "-c", script]) }
 }
 
@@ -23,7 +23,7 @@ fn those_that_are_finishing_its_work_get_to_finish() {
     ];
     for script in scripts {
         fs::write(rig.path("out"), "").unwrap();
-        let launch = bash(&mut rig, script, Span::HOUR);
+        let launch = bash(&mut rig, script, Duration::HOUR);
         let (end, _) = rig.run(launch);
         assert_eq!((end.outcome, end.message), (Outcome::Success, None));
         assert!(fs::read(rig.path("out")).unwrap() == numbers(10_000), "{script}");
@@ -33,7 +33,7 @@ fn those_that_are_finishing_its_work_get_to_finish() {
 #[test]
 fn one_that_polls_is_idle() {
     let mut rig = Rig::start();
-    let launch = bash(&mut rig, "while sleep 2; do :; done &", Span::HOUR);
+    let launch = bash(&mut rig, "while sleep 2; do :; done &", Duration::HOUR);
     let (end, _) = rig.run(launch);
     assert_eq!((end.outcome, end.message), (Outcome::Success, None));
 }
@@ -42,7 +42,7 @@ fn one_that_polls_is_idle() {
 fn cutting_one_off_at_work_is_no_success() {
     let mut rig = Rig::start();
     for (script, outcome) in [("", Outcome::Leftovers), ("exit 3", Outcome::Exit)] {
-        let launch = bash(&mut rig, &format!("while :; do :; done & {script}"), Span::SECOND);
+        let launch = bash(&mut rig, &format!("while :; do :; done & {script}"), Duration::SECOND);
         let (end, _) = rig.run(launch);
         assert!(
             end.outcome == outcome && end.message.as_ref().unwrap().contains("(bash) were still at work"),
@@ -56,7 +56,7 @@ fn one_that_works_through_its_input_outlasts_the_grace_but_not_a_cancel() {
     let mut rig = Rig::start();
     let script =
         "echo $$ >>pids; echo > >(SECONDS=0; while ((SECONDS < 3)); do :; done; touch late; while :; do :; done); :";
-    let launch = bash(&mut rig, script, Span::SECOND);
+    let launch = bash(&mut rig, script, Duration::SECOND);
     let (attempt, first) = (rig.begin(launch), rig.pids(1)[0]);
     until("it is past the grace", || (state(first).is_none() && rig.path("late").exists()).then_some(()));
     rig.send(Request::Cancel(attempt));
@@ -66,7 +66,7 @@ fn one_that_works_through_its_input_outlasts_the_grace_but_not_a_cancel() {
 #[test]
 fn one_that_waits_for_a_slow_client_is_not_idle() {
     let mut rig = Rig::start();
-    let launch = Launch { attached: true, ..bash(&mut rig, "seq 1000000 &", Span::MINUTE) };
+    let launch = Launch { attached: true, ..bash(&mut rig, "seq 1000000 &", Duration::MINUTE) };
     let attempt = rig.begin(launch);
     let client = rig.attach(attempt.task);
     let meanwhile = rig.launch(&["sleep", "2"]);

@@ -36,7 +36,7 @@ mod root {
     };
 
     use duly::{
-        model::{Outcome, Size, Span},
+        model::{Duration, Outcome, Size},
         protocol::runner::{Launch, Request},
     };
     use nix::{
@@ -64,10 +64,10 @@ mod root {
         let folder = rig.path("hung").into_os_string();
         let unkillable = rig.begin_shell("true", |launch| {
             (launch.cwd, launch.kill_grace, launch.memory_limit) =
-                (Some(folder.clone().into()), Span::ZERO, Some(Size::MIB));
+                (Some(folder.clone().into()), Duration::ZERO, Some(Size::MIB));
         });
         hung.take_request();
-        let capped = Launch { cap: Some(Span::MILLISECOND), ..rig.launch(&["hung/capped"]) };
+        let capped = Launch { cap: Some(Duration::MILLISECOND), ..rig.launch(&["hung/capped"]) };
         let (capped, cancelled) = (rig.begin(capped), rig.launch(&["hung/cancelled"]));
         let cancelled = rig.begin(cancelled);
         check_that_a_task_runs(&mut rig);
@@ -98,7 +98,7 @@ mod root {
                 let launch = Launch { owner: user.into(), cwd: Some("/".into()), cap, ..rig.shell("true") };
                 rig.begin(launch)
             };
-            let [patient, cancelled, capped] = [None, None, Some(Span(1_500_000))].map(&mut begin);
+            let [patient, cancelled, capped] = [None, None, Some(Duration(1_500_000))].map(&mut begin);
             rig.send(Request::Cancel(cancelled));
             assert_eq!([cancelled, capped].map(|it| rig.end(it).outcome), [Outcome::Cancelled, Outcome::Cap]);
             check_that_a_task_runs(&mut rig);

@@ -8,11 +8,11 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
-    time::{Duration, Instant},
+    time::{Duration as StdDuration, Instant},
 };
 
 use duly::{
-    model::{AttemptId, Cpus, End, Id, Leftovers, Size, Span, Wall},
+    model::{AttemptId, Cpus, Duration, End, Id, Leftovers, Size, WallTime},
     protocol::{
         paths,
         runner::{Hello, Launch, Purpose, Report, Request, VERSION, encode},
@@ -28,7 +28,7 @@ use nix::{
 };
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: StdDuration = StdDuration::from_secs(60);
 
 pub struct Rig {
     pub process: Child,
@@ -124,12 +124,12 @@ impl Rig {
             cpus: Cpus::ONE,
             memory_limit: None,
             cap: None,
-            kill_grace: Span::HOUR,
+            kill_grace: Duration::HOUR,
             leftovers: Leftovers::End,
             log_limit: Size::MIB,
             attached: false,
             limits: Default::default(),
-            submitted: Wall::default(),
+            submitted: WallTime::default(),
         }
     }
 
@@ -174,7 +174,7 @@ impl Rig {
     pub fn attach(&self, task: Id) -> UnixStream {
         let ((ours, theirs), mut socket) = (UnixStream::pair().unwrap(), self.socket());
         let (purpose, passed) =
-            (encoded(&Purpose::Attach { task, submitted: Wall::default(), setup: false }), [theirs.as_raw_fd()]);
+            (encoded(&Purpose::Attach { task, submitted: WallTime::default(), setup: false }), [theirs.as_raw_fd()]);
         let rights = [ControlMessage::ScmRights(&passed)];
         sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&purpose)], &rights, MsgFlags::empty(), None).unwrap();
         assert_eq!(socket.read(&mut [0]).unwrap(), 0);
@@ -228,7 +228,7 @@ pub fn until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(5));
+        thread::sleep(StdDuration::from_millis(5));
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use duly::{
-    model::{Env, Outcome, Span},
+    model::{Duration, Env, Outcome},
     protocol::runner::{Launch, Notification, Report, Request},
 };
 use nix::unistd::geteuid;
@@ -94,8 +94,8 @@ fn a_notify_command_gets_its_event_and_a_time_limit() {
             |report| if let Report::Notified { number: 9, result } = report { Some(result.clone()) } else { None },
         )
     };
-    assert_eq!(notify("true", Span::HOUR), Ok(()));
-    let failed = notify("cat; echo $DULY_SUMMARY; exit 3", Span::HOUR);
+    assert_eq!(notify("true", Duration::HOUR), Ok(()));
+    let failed = notify("cat; echo $DULY_SUMMARY; exit 3", Duration::HOUR);
     assert_eq!(failed.unwrap_err(), "the notify command exited with status 3: {}late");
-    assert!(notify("sleep 999", Span::MILLISECOND).unwrap_err().contains("time limit"));
+    assert!(notify("sleep 999", Duration::MILLISECOND).unwrap_err().contains("time limit"));
 }

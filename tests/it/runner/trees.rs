@@ -1,7 +1,7 @@
 use std::fs;
 
 use duly::{
-    model::{Leftovers, Outcome, Size, Span},
+    model::{Duration, Leftovers, Outcome, Size},
     protocol::runner::{Report, Request},
 };
 
@@ -53,11 +53,11 @@ fn kept_leftovers_survive_their_output_and_later_tasks() {
 fn a_cap_warns_and_then_kills_what_ignores_it() {
     let mut rig = Rig::start();
     let attempt = rig.begin_shell("trap '' TERM; sleep 999 & echo $! >>pids; wait", |launch| {
-        (launch.cap, launch.kill_grace) = (Some(Span::seconds(3)), Span::SECOND.scaled(0.2));
+        (launch.cap, launch.kill_grace) = (Some(Duration::seconds(3)), Duration::SECOND.scaled(0.2));
     });
     let end = rig.end(attempt);
     assert_eq!((end.outcome, end.signal), (Outcome::Cap, Some(libc::SIGKILL)));
-    assert!(end.ran >= Span::SECOND.scaled(3.2), "{end:?}");
+    assert!(end.ran >= Duration::SECOND.scaled(3.2), "{end:?}");
     assert_eq!(state(rig.pids(1)[0]), None);
 }
 
@@ -89,7 +89,7 @@ fn a_pause_stops_the_whole_tree() {
 #[test]
 fn a_pause_stops_the_caps_clock() {
     let mut rig = Rig::start();
-    let attempt = rig.begin_shell("echo $$ >>pids; exec sleep 999", |launch| launch.cap = Some(Span::seconds(2)));
+    let attempt = rig.begin_shell("echo $$ >>pids; exec sleep 999", |launch| launch.cap = Some(Duration::seconds(2)));
     let pid = rig.pids(1)[0];
     rig.send(Request::Pause(attempt));
     let longer = rig.launch(&["sleep", "2.2"]);
@@ -112,5 +112,5 @@ fn use_is_sampled_while_it_runs_and_totalled_at_its_end() {
     assert!(load.used.cpus.0 > 0 && load.used.cpus <= load.total.cpus && load.used.memory < load.total.memory);
     rig.send(Request::Cancel(attempt));
     let end = rig.end(attempt);
-    assert!(end.cpu > Span::ZERO && end.peak_memory > Size::ZERO, "{end:?}");
+    assert!(end.cpu > Duration::ZERO && end.peak_memory > Size::ZERO, "{end:?}");
 }

@@ -13,7 +13,7 @@ use super::{
     submit, views,
 };
 use crate::{
-    daemon::service,
+    daemon::process::service,
     model::{Id, Refusal, Size, Submission, Target},
     protocol::api::Imported,
     scheduler::Accepted,
@@ -83,7 +83,7 @@ impl Importer<'_> {
                 let mut added = 0;
                 for (schedule, paused) in chunk {
                     let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-                    if !core.survey().has_schedule(&owner, &name) {
+                    if !core.queries().has_schedule(&owner, &name) {
                         let named =
                             |refusal: Refusal| Refusal::new(refusal.code, format!("in schedule {name:?}, {refusal}"));
                         core.scheduler.put_schedule(schedule, core.now).map_err(named)?;
@@ -129,13 +129,13 @@ impl Importer<'_> {
             return Ok(());
         }
         let kept = self.call.ask(|core, _| {
-            here.retain(|_, new| core.survey().owner(*new).is_some());
+            here.retain(|_, new| core.queries().owner(*new).is_some());
             Ok(here)
         });
         let here = kept.await?;
         let history = submission.import.iter_mut().flat_map(|import| Arc::make_mut(&mut import.history));
-        for (draft, (progress, _)) in Arc::make_mut(&mut submission.tasks).iter_mut().zip(history) {
-            draft.after.retain_mut(|(target, any)| {
+        for (new_task, (progress, _)) in Arc::make_mut(&mut submission.tasks).iter_mut().zip(history) {
+            new_task.after.retain_mut(|(target, any)| {
                 let Target::Earlier(id) = target else { return true };
                 if !(here.contains_key(id) || *any || self.succeeded.contains(id)) && progress.attempts == 0 {
                     progress.lost_dependency = Some(true);
@@ -148,7 +148,7 @@ impl Importer<'_> {
 }
 
 fn earlier(submission: &Submission) -> impl Iterator<Item = Id> {
-    submission.tasks.iter().flat_map(|draft| &draft.after).filter_map(|(target, _)| match target {
+    submission.tasks.iter().flat_map(|new_task| &new_task.after).filter_map(|(target, _)| match target {
         Target::Earlier(id) => Some(*id),
         Target::Sibling(_) => None,
     })
@@ -159,7 +159,7 @@ fn is_here(store: &Store, Unit { submission, .. }: &Unit) -> Result<bool, Refusa
     let Some(import) = &submission.import else { return Ok(false) };
     let found = match submission.job {
         Some(_) => store.job(import.id)?.filter(|job| job.published).map(|job| (job.owner, job.submitted)),
-        None => store.task(import.id, None)?.map(|task| (task.outline.owner, task.outline.submitted)),
+        None => store.task(import.id, None)?.map(|task| (task.header.owner, task.header.submitted)),
     };
     Ok(found.is_some_and(|(owner, submitted)| owner == submission.owner && submitted.wall == import.submitted.wall))
 }

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    daemon::http::call::BODY,
+    daemon::http::call::EXEC,
     model::{
-        Attempt, AttemptId, Digest, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement, Progress,
-        Reference, Refusal, Schedule, Size, Span, State, Submission, Target, Wall, dependency_order, document,
+        Attempt, AttemptId, Digest, Duration, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement,
+        Progress, Reference, Refusal, Schedule, Size, State, Submission, Target, WallTime, dependency_order, document,
     },
     protocol::{
         api::AttemptView,
@@ -51,8 +51,8 @@ struct Reader {
 }
 
 pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
-    let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
-    let mut lines = document::lines(text).map(|(number, line)| (number, document::json(BODY, number, line)));
+    let text = document::text(EXEC, bytes).map_err(Refusal::invalid)?;
+    let mut lines = document::lines(text).map(|(number, line)| (number, document::json(EXEC, number, line)));
     let (version, hold) = match lines.next() {
         Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION, hold }))) => (version, hold),
         Some((_, Ok(Line::DulyExport { version, .. }))) => {
@@ -79,7 +79,7 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
 }
 
 fn fault(line: usize, message: impl std::fmt::Display) -> Refusal {
-    Refusal::invalid(format!("{BODY}:{line}: {message}"))
+    Refusal::invalid(format!("{EXEC}:{line}: {message}"))
 }
 
 impl Reader {
@@ -221,8 +221,8 @@ fn history(task: &mut ExportedTask, hold: bool, now: Now) -> (Progress, Vec<Atte
 
 fn attempt(log: AttemptId, view: AttemptView, now: Now) -> Attempt {
     // A log of store format 1 is recognised by when it was written, which takes an attempt that ran to its end.
-    let origin = (log.admitted != Wall::default() || view.output_bytes > 0).then_some(log);
-    let span = |seconds: Option<f64>| Span::from_seconds(seconds.unwrap_or(0.0));
+    let origin = (log.admitted != WallTime::default() || view.output_bytes > 0).then_some(log);
+    let span = |seconds: Option<f64>| Duration::from_seconds(seconds.unwrap_or(0.0));
     let end = End {
         finished_at: view.finished_at.unwrap_or(now.wall),
         outcome: view.outcome.unwrap_or(Outcome::Lost),

@@ -38,9 +38,9 @@ async fn started(call: &Call, task: Id, mut wanted: Option<u32>, follow: bool) -
     let is_named = wanted.is_some();
     loop {
         let look = call.ask(move |core, caller| {
-            let standing = views::standing(&core.survey(), task)?;
-            caller.check(task, &standing.owner)?;
-            Ok((standing.progress, follow.then(|| core.watchers.watch(task))))
+            let status = views::status(&core.queries(), task)?;
+            caller.check(task, &status.owner)?;
+            Ok((status.progress, follow.then(|| core.watchers.watch(task))))
         });
         let (progress, watch) = look.await?;
         let watch = watch.filter(|_| !progress.state.has_ended());

@@ -12,8 +12,8 @@ use tokio::net::UnixStream;
 pub use self::log::log;
 use super::call::{Answer, Call};
 use crate::{
-    daemon::link::{self, Address},
-    model::{Code, Id, Node, Refusal, Wall},
+    daemon::runners::{link, link::Address},
+    model::{Code, Id, Node, Refusal, WallTime},
     protocol::{api::ATTACH_PROTOCOL, runner::Purpose, stream::AttachQuery},
 };
 
@@ -21,11 +21,11 @@ pub async fn attach(mut call: Call) -> Answer {
     let id = call.id().await?;
     let upgrade = upgrade(&mut call.parts)?;
     call.authorize(id).await?;
-    let Some(task) = call.work(move |store| Ok(store.task(id, None)?)).await?.filter(|task| task.body.attached) else {
+    let Some(task) = call.work(move |store| Ok(store.task(id, None)?)).await?.filter(|task| task.exec.attached) else {
         return Err(Refusal::new(Code::Conflict, format!("task {id} was not submitted as `attached`; read its log")));
     };
     let runner = address(&call, Node::local()).await?.connect().await.map_err(unreachable)?;
-    Ok(hand_over(upgrade, id, task.outline.submitted.wall, runner))
+    Ok(hand_over(upgrade, id, task.header.submitted.wall, runner))
 }
 
 pub fn upgrade(request: &mut Parts) -> Result<(OnUpgrade, AttachQuery), Refusal> {
@@ -40,7 +40,7 @@ pub fn upgrade(request: &mut Parts) -> Result<(OnUpgrade, AttachQuery), Refusal>
 pub fn hand_over(
     (upgrade, query): (OnUpgrade, AttachQuery),
     task: Id,
-    submitted: Wall,
+    submitted: WallTime,
     runner: UnixStream,
 ) -> Response {
     // If any of this fails the client's socket closes, and it attaches again.

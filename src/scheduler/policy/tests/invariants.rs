@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::story::{Played, Task, play, span};
 use crate::{
-    model::Span,
+    model::Duration,
     scheduler::policy::starvation::{PATIENCE, setback},
 };
 
@@ -26,7 +26,7 @@ fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
 }
 
-fn starts_by(played: &Played, name: &str, bound: Span) -> Result<(), String> {
+fn starts_by(played: &Played, name: &str, bound: Duration) -> Result<(), String> {
     let start = played.task(name).start();
     ensure(start <= bound, || format!("{name} started at {start}, and not by {bound}"))
 }
@@ -63,8 +63,8 @@ fn what_runs_fits_the_budgets() {
             let fits = cpus("") <= 4_000
                 && cpus("carol") <= 3_000
                 && held(&|task| task.trace.usage.memory.0) <= 8 << 30
-                && held(&|task| task.trace.terms.needs.first().map_or(0, |need| need.1.into())) <= 2
-                && held(&|task| (task.owner == "bob" && !task.trace.terms.locks.is_empty()).into()) <= 1;
+                && held(&|task| task.trace.requirements.needs.first().map_or(0, |need| need.1.into())) <= 2
+                && held(&|task| (task.owner == "bob" && !task.trace.requirements.locks.is_empty()).into()) <= 1;
             ensure(fits, || format!("a budget is exceeded at {moment}"))?;
         }
         Ok(())
@@ -93,7 +93,7 @@ fn no_task_waits_for_ever() {
         (story, within.map(span))
     };
     // It is queued at 10m, passed over by the next start, and waits at the end for what is running then.
-    let bound = |within: Option<Span>| within.map_or(PATIENCE, |within| within + setback(within).max(PATIENCE));
+    let bound = |within: Option<Duration>| within.map_or(PATIENCE, |within| within + setback(within).max(PATIENCE));
     for_all(24, story, |played, within| starts_by(played, "victim", span("10m") + bound(within) + span("1h30m")));
 }
 
@@ -141,7 +141,7 @@ fn a_task_that_others_wait_for_has_their_tolerance() {
         }
         (format!("{story}90s add last --within 4m --after link{} runs 1m", links - 1), links)
     };
-    let bound = |links: u32| span("2m") + Span::MINUTE.scaled(links.into());
+    let bound = |links: u32| span("2m") + Duration::MINUTE.scaled(links.into());
     for_all(16, story, |played, links| starts_by(played, "last", bound(links)));
 }
 
@@ -178,7 +178,7 @@ fn tasks_with_no_tolerance_keep_their_order_and_are_never_late() {
         (format!("{config}{}{}", String::from_iter((0..40).map(task)), medley(random, 40)), ())
     };
     let holds = |played: &Played, ()| {
-        ensure(played.tasks.iter().all(|task| task.trace.terms.within.is_some() || !task.trace.late), || {
+        ensure(played.tasks.iter().all(|task| task.trace.requirements.within.is_some() || !task.trace.late), || {
             "late".into()
         })?;
         let starts = played.tasks.iter().filter(|task| task.owner == "dave").map(Task::start);

@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use super::story::{check, play, span};
-use crate::model::Span;
+use crate::model::Duration;
 
 #[test]
 fn a_short_task_fills_the_gap_before_a_wide_one() {
@@ -422,18 +422,18 @@ fn over_a_week_deferrable_work_moves_to_the_nights_and_none_is_late() {
     }
     for index in 0..700 {
         let (arrival, within) = (random.u32(1..7 * 24 * 60), random.choice([1, 4, 12, 24, 48]).unwrap());
-        let (kind, cpus) = (random.usize(0..5), random.choice([1, 1, 2, 4]).unwrap());
-        let runs = random.usize(4..8) * (kind + 1);
+        let (history_key, cpus) = (random.usize(0..5), random.choice([1, 1, 2, 4]).unwrap());
+        let runs = random.usize(4..8) * (history_key + 1);
         story += &format!(
             "{arrival}m add {}{index} --within {within}h --cpus {cpus} runs {runs}m\n",
-            ["a", "b", "c", "d", "e"][kind]
+            ["a", "b", "c", "d", "e"][history_key]
         );
     }
-    let is_night = |time: Span| !(8..20).contains(&(time.0 / Span::HOUR.0 % 24));
+    let is_night = |time: Duration| !(8..20).contains(&(time.0 / Duration::HOUR.0 % 24));
     let (mut could, mut did) = (0.0, 0.0);
     for task in play(&story).tasks {
         assert!(!task.trace.late, "{} was late", task.name);
-        let (within, (start, end)) = (task.trace.terms.within.unwrap(), task.trace.runs[0]);
+        let (within, (start, end)) = (task.trace.requirements.within.unwrap(), task.trace.runs[0]);
         if is_night(task.arrival) || is_night(task.arrival + within) || within >= span("12h") {
             let work = (end - start).as_seconds() * task.trace.usage.cpus.count();
             could += work;

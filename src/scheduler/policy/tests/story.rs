@@ -19,29 +19,29 @@ use crate::{
 };
 
 /// A Monday.
-fn start() -> Wall {
+fn start() -> WallTime {
     local_wall("2027-03-01T00:00:00".parse().unwrap())
 }
 
-pub fn span(text: &str) -> Span {
-    if text == "0m" { Span::ZERO } else { text.parse().unwrap() }
+pub fn span(text: &str) -> Duration {
+    if text == "0m" { Duration::ZERO } else { text.parse().unwrap() }
 }
 
 pub struct Played {
     /// In the order submitted.
     pub tasks: Vec<Task>,
-    answers: Vec<(Span, String)>,
+    answers: Vec<(Duration, String)>,
 }
 
 pub struct Task {
     pub name: String,
     pub owner: String,
-    pub arrival: Span,
+    pub arrival: Duration,
     pub trace: Trace,
 }
 
 impl Task {
-    pub fn start(&self) -> Span {
+    pub fn start(&self) -> Duration {
         self.trace.runs.first().unwrap_or_else(|| panic!("{} never ran", self.name)).0
     }
 }
@@ -53,15 +53,15 @@ impl Played {
 }
 
 /// Each event once, with `times` and `every` spelt out.
-fn events<'a>(lines: &[&'a str]) -> Vec<(Span, &'a str, String, BTreeMap<&'a str, &'a str>)> {
+fn events<'a>(lines: &[&'a str]) -> Vec<(Duration, &'a str, String, BTreeMap<&'a str, &'a str>)> {
     let mut events = Vec::new();
     for line in lines {
         let words: Vec<_> = line.split_whitespace().collect();
         let fields: BTreeMap<_, _> = words[3..].chunks(2).map(|pair| (pair[0], pair[1])).collect();
-        let (times, every) = (fields.get("times"), fields.get("every").map_or(Span::ZERO, |every| span(every)));
+        let (times, every) = (fields.get("times"), fields.get("every").map_or(Duration::ZERO, |every| span(every)));
         for index in 0..times.map_or(1, |times| times.parse().unwrap()) {
             let name = times.map_or(words[2].into(), |_| format!("{}{}", words[2], index + 1));
-            events.push((span(words[0]) + Span(every.0 * index), words[1], name, fields.clone()));
+            events.push((span(words[0]) + Duration(every.0 * index), words[1], name, fields.clone()));
         }
     }
     events.sort_by_key(|event| event.0);
@@ -79,12 +79,12 @@ pub fn play(story: &str) -> Played {
     let mut replay = Replay::new(settings.into(), nodes, start());
 
     let (mut added, mut ids, mut answers) = (Vec::new(), BTreeMap::new(), Vec::new());
-    for (time, verb, name, fields) in events(&happenings) {
+    for (time, operation, name, fields) in events(&happenings) {
         replay.run_until(time).unwrap();
-        match verb {
+        match operation {
             "load" => replay.set_outside_load(Usage { cpus: name.parse().unwrap(), memory: Size::ZERO }),
             "why" => {
-                let reason = replay.survey().explain(ids[&name], true).unwrap();
+                let reason = replay.queries().explain(ids[&name], true).unwrap();
                 answers
                     .push((time, format!("why {name}: {}", reason.sentences(None, start() + time).replace('\n', " "))));
             }
@@ -117,8 +117,8 @@ pub fn check(story: &str, expected: Expect) {
     let Played { tasks, answers } = play(story);
     let mut log: Vec<_> = answers.into_iter().map(|(time, answer)| (time, 0, answer)).collect();
     for Task { name, trace, .. } in tasks {
-        let learned =
-            trace.terms.cpus.is_none() && trace.usage.cpus != Cpus::ONE || trace.terms.cpus == Some(Cpus::ALL);
+        let learned = trace.requirements.cpus.is_none() && trace.usage.cpus != Cpus::ONE
+            || trace.requirements.cpus == Some(Cpus::ALL);
         let width = if learned { format!(" on {} CPUs", trace.usage.cpus) } else { String::new() };
         log.push((trace.runs[0].0, 3, format!("start {name}{width}{}", if trace.late { " (late)" } else { "" })));
         for pair in trace.runs.windows(2) {

@@ -17,9 +17,9 @@ fn capacity(config: &str) -> (Arc<Settings>, Capacity) {
     (settings.into(), capacity)
 }
 
-fn terms(written: &str) -> Arc<Terms> {
+fn requirements(written: &str) -> Arc<Requirements> {
     let spec = toml::from_str(&format!("command = 'true'\n{}", written.replace(';', "\n"))).unwrap();
-    Submission::task("alice".into(), spec, false).unwrap().tasks[0].terms.clone()
+    Submission::task("alice".into(), spec, false).unwrap().tasks[0].requirements.clone()
 }
 
 impl Bench {
@@ -32,20 +32,20 @@ impl Bench {
 
     fn queue(&mut self, command: u64, written: &str) {
         self.last += 1;
-        let terms = terms(written);
+        let requirements = requirements(written);
         let candidate = Candidate {
             id: Id(self.last),
             job: None,
             owner: "alice".into(),
-            terms: terms.clone(),
-            kind: Kind { name: 0, command },
-            path: Span::ZERO,
+            requirements: requirements.clone(),
+            history_key: HistoryKey { name: 0, command },
+            path: Duration::ZERO,
             since: self.now.steady,
-            delay: Span::ZERO,
+            delay: Duration::ZERO,
             inherited: None,
             late: false,
             warned: false,
-            pausable: terms.is_pausable(false),
+            pausable: requirements.is_pausable(false),
         };
         self.policy.enqueue(candidate, self.now);
     }
@@ -85,29 +85,30 @@ fn what_is_learned_stays_within_what_is_free_and_outlives_a_restart() {
     first.finish(1, "1m", 5.9, "20G");
 
     let mut bench = Bench::new("cpus = 8");
-    for change in first.policy.take_lessons() {
-        let Change::Lesson(digest, lesson) = change else { panic!("nothing is forgotten yet") };
-        bench.policy.restore_lesson(digest, lesson);
+    for change in first.policy.take_stats() {
+        let Change::RunStats(digest, stats) = change else { panic!("nothing is forgotten yet") };
+        bench.policy.restore_stats(digest, stats);
     }
     assert_eq!(bench.start(8, "cpus = 4").cpus, Cpus(4_000));
     let Placement { cpus, memory, .. } = bench.start(7, "");
     assert_eq!((cpus, memory), (Cpus(4_000), Size(8 << 30)));
-    let estimate = |owner: &str| bench.policy.estimate(&owner.into(), &terms(""), Kind { name: 0, command: 7 });
-    assert_eq!((estimate("alice"), estimate("bob")), (Some(Span::MINUTE), None));
+    let estimate =
+        |owner: &str| bench.policy.estimate(&owner.into(), &requirements(""), HistoryKey { name: 0, command: 7 });
+    assert_eq!((estimate("alice"), estimate("bob")), (Some(Duration::MINUTE), None));
 }
 
 #[test]
 fn a_flood_of_tiny_tasks_is_neither_stored_nor_displaces_a_lesson() {
     let mut bench = Bench::new("cpus = 1");
     let mut run = |command, ran| {
-        let end = End { ran, ..End::bare(Wall(0), Outcome::Success) };
-        bench.policy.lessons.learn(1, Kind { name: 0, command }, &end, Time(command as i64));
-        bench.policy.take_lessons().len()
+        let end = End { ran, ..End::bare(WallTime(0), Outcome::Success) };
+        bench.policy.lessons.learn(1, HistoryKey { name: 0, command }, &end, SteadyTime(command as i64));
+        bench.policy.take_stats().len()
     };
-    run(2, Span::HOUR);
-    assert!((3..30_000).map(|command| run(command, Span::MILLISECOND)).sum::<usize>() < 5);
-    let known = |command| bench.policy.lessons.expect(1, &Terms::default(), Kind { name: 0, command }).run;
-    assert_eq!([known(2), known(3), known(29_999)], [Some(Span::HOUR), None, Some(Span::MILLISECOND)]);
+    run(2, Duration::HOUR);
+    assert!((3..30_000).map(|command| run(command, Duration::MILLISECOND)).sum::<usize>() < 5);
+    let known = |command| bench.policy.lessons.expect(1, &Requirements::default(), HistoryKey { name: 0, command }).run;
+    assert_eq!([known(2), known(3), known(29_999)], [Some(Duration::HOUR), None, Some(Duration::MILLISECOND)]);
 }
 
 #[test]
@@ -133,7 +134,7 @@ fn each_task_gets_items_that_no_other_has() {
 #[test]
 fn a_task_that_could_never_start_is_told_why() {
     let bench = Bench::new("cpus = 4\nresources.gpu = 1\ntiers.small = { users = ['alice'], max_cpus = 2 }");
-    let fault = |written| bench.policy.fits(&"alice".into(), &terms(written)).unwrap_err() + "\n";
+    let fault = |written| bench.policy.fits(&"alice".into(), &requirements(written)).unwrap_err() + "\n";
     let asked =
         ["cpus = 8", "cpus = 3", "memory = '9G'", "needs.gpu = 2", "needs.gpus = 1", "node = 'locl'", "labels = 'ssd'"];
     expect_test::expect![[r#"
@@ -181,7 +182,7 @@ fn owners_are_told_once_of_risk_lateness_and_long_waits() {
     bench.queue(7, "within = '3m'");
     assert_eq!(bench.pass("1s"), [Decision::AtRisk(Id(3))]);
     assert_eq!(bench.pass("3m"), [Decision::Late(Id(3))]);
-    assert_eq!(bench.policy.next_wake(), Some(Time(0) + Span::HOUR));
+    assert_eq!(bench.policy.next_wake(), Some(SteadyTime(0) + Duration::HOUR));
     assert_eq!(bench.pass("1h"), [Decision::Waited(Id(2))]);
     assert_eq!((bench.pass("1h"), bench.policy.next_wake()), (vec![], None));
 }

@@ -1,0 +1,6 @@
+//! The configuration file.
+
+mod cluster;
+mod settings;
+
+pub use self::{cluster::*, settings::*};

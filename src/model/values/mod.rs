@@ -1,0 +1,13 @@
+//! Small values that people type and read.
+
+mod cron;
+mod env;
+mod hours;
+mod id;
+mod process_limits;
+mod raw;
+mod text;
+mod time;
+mod units;
+
+pub use self::{cron::*, env::*, hours::*, id::*, process_limits::*, raw::*, text::*, time::*, units::*};
