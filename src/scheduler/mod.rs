@@ -4,6 +4,7 @@
 //! output's changes are committed together, and only then are its actions carried out.
 
 mod dispatch;
+mod estimates;
 mod intake;
 mod output;
 pub mod plan;

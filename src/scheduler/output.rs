@@ -1,6 +1,6 @@
 //! What comes out of the scheduler.
 
-use crate::model::{Attempt, AttemptId, Change, Duration, Id, Node, Notice, Outcome, Queue, Refusal};
+use crate::model::{Attempt, AttemptId, Change, Duration, Id, Node, Notice, Outcome, Queue, Refusal, Throttle};
 
 /// The caller's own number for a request, under which its answer comes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,11 +28,11 @@ pub enum Action {
     Submitted(Ticket, Result<Accepted, Refusal>),
     /// With the number of tasks that the operation applied to.
     Applied(Ticket, Result<u64, Refusal>),
-    /// For the runner of its placement's node. If that is not connected, dropping this and the next three is safe:
+    /// For the runner of its placement's node. If that is not connected, dropping this and the next two is safe:
     /// reconciling repeats them.
     Start(Box<Attempt>),
-    Pause(Node, AttemptId),
-    Resume(Node, AttemptId),
+    /// `None` gives it back its full speed.
+    Throttle(Node, AttemptId, Option<Throttle>),
     Cancel(Node, AttemptId),
     /// The logs of a removed task, whose last attempt this was.
     RemoveLogs(AttemptId),

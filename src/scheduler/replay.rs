@@ -183,8 +183,8 @@ impl Replay {
                     }
                 }
                 Action::Start(attempt) => self.start(*attempt),
-                Action::Pause(node, attempt) => self.pause(attempt, &node),
-                Action::Resume(node, attempt) => self.resume(attempt, &node),
+                Action::Throttle(node, attempt, Some(_)) => self.pause(attempt, &node),
+                Action::Throttle(node, attempt, None) => self.resume(attempt, &node),
                 Action::Ended(id) => self.conclude(id),
                 Action::Count(Metric::Promoted) => self.promotions += 1,
                 _ => {}
@@ -260,7 +260,7 @@ impl Replay {
         self.sampled.1 = wanted;
         while let Some(node) = wanted.then(|| changed.pop_first()).flatten() {
             let Machine { total, processes } = &self.machines[&node];
-            let mut load = Load { total: *total, used: self.outside, attempts: Vec::new() };
+            let mut load = Load { total: *total, used: self.outside, ..Load::default() };
             for Process { attempt, ends, .. } in processes.values() {
                 let cpus = if ends.is_some() { attempt.placement.cpus } else { Default::default() };
                 load.used.cpus += cpus;

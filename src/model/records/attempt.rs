@@ -85,6 +85,15 @@ pub struct Placement {
     pub items: Vec<(String, Vec<String>)>,
 }
 
+/// How far an attempt gives way while the CPUs are busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Throttle {
+    /// What is left to it of its placement's CPUs. With none it still gets a trickle.
+    pub cpus: Cpus,
+    /// Whether it may be slowed by signals, where there is no cgroup to do that.
+    pub may_signal: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub finished_at: WallTime,
@@ -144,6 +153,10 @@ pub struct Load {
     pub total: Usage,
     pub used: Usage,
     pub attempts: Vec<(AttemptId, Usage)>,
+    /// For each attempt that was throttled since the last measurement: how much running time that really cost it.
+    pub denied: Vec<(AttemptId, Duration)>,
+    /// The attempts that the runner has paused because memory is running out.
+    pub crowded: Vec<AttemptId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

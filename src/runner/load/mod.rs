@@ -57,6 +57,8 @@ impl Sampler {
         let idle = times.cpus.scaled(1.0 - busy.min(1.0));
         let unspent = times.quota.zip(before.quota).map(|(quota, old)| quota.limit - rate(quota.spent - old.spent));
         Some(Load {
+            denied: Vec::new(),
+            crowded: Vec::new(),
             total: Usage { cpus, memory },
             used: Usage { cpus: cpus - idle.min(unspent.unwrap_or(idle)), memory: memory - free_memory },
             attempts: spent.map(|(attempt, cpu, memory)| (attempt, Usage { cpus: rate(cpu), memory })).collect(),

@@ -116,13 +116,12 @@ impl Attempts {
 
     /// Tells the runner what the attempt should be doing.
     fn signal(&self, id: Id, lifecycle: &mut Lifecycle) {
-        let attempt = &self.active[&id];
-        let action = match lifecycle.progress(id) {
-            Progress { cancelling: true, .. } => Action::Cancel,
-            Progress { state: State::Paused, .. } => Action::Pause,
-            _ => Action::Resume,
-        };
-        lifecycle.out.act(action(attempt.placement.node.clone(), attempt.id));
+        let (node, attempt) = (self.active[&id].placement.node.clone(), self.active[&id].id);
+        let trickle = crate::model::Throttle { cpus: crate::model::Cpus::ZERO, may_signal: true };
+        lifecycle.out.act(match lifecycle.progress(id) {
+            Progress { cancelling: true, .. } => Action::Cancel(node, attempt),
+            Progress { state, .. } => Action::Throttle(node, attempt, (state == State::Paused).then_some(trickle)),
+        });
     }
 
     pub fn finish(

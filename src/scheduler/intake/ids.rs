@@ -20,7 +20,8 @@ impl Ids {
         if let Some(place) = self.skipped.iter().position(|gap| gap.start <= wanted && wanted + count <= gap.end) {
             let gap = self.skipped.swap_remove(place);
             let below = is_early.then_some(gap.start..wanted);
-            self.skipped.extend(below.into_iter().chain([wanted + count..gap.end]).filter(|gap| !gap.is_empty()));
+            self.skipped
+                .extend([below, Some(wanted + count..gap.end)].into_iter().flatten().filter(|gap| !gap.is_empty()));
             return Id(wanted);
         }
         let next = self.last.0 + 1;

@@ -99,7 +99,7 @@ pub fn queued(policy: &Policy, now: Now) -> impl Iterator<Item = (Id, SteadyTime
         if deferred && rank.lane == Lane::Deferrable {
             start = start.max(lifts.min(policy.promotion(rank.place.deadline)));
         }
-        let expected = policy.lessons.expect(
+        let expected = policy.estimates.expect(
             policy.running.shares[group.shape.account].hash,
             &task.requirements,
             task.history_key,

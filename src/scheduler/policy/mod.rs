@@ -6,7 +6,6 @@ mod admission;
 mod aging;
 mod explanation;
 mod forecast;
-mod learning;
 mod locks;
 mod messages;
 mod nodes;
@@ -30,8 +29,8 @@ mod work;
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
+pub use self::{messages::*, peak::FRESH};
 use self::{
-    learning::{Expectation, Lessons},
     nodes::Machine,
     order::{GroupId, Lane, Shape},
     pass::Pass,
@@ -43,7 +42,7 @@ use self::{
     shares::{AccountId, owner_hash},
     task::{GUESS, Pause, Queued, Started, is_patient, is_urgent},
 };
-pub use self::{messages::*, peak::FRESH};
+use super::estimates::{Estimates, Expectation};
 use crate::model::{
     Capacity, Cause, Change, Cpus, Digest, Drained, Duration, End, HistoryKey, Id, Load, Node, Now, Owner, Placement,
     Queue, Reason, Requirements, RunStats, Settings, SteadyTime, Usage,
@@ -56,7 +55,7 @@ pub struct Policy {
     settings: Arc<Settings>,
     queues: Queues,
     running: Running,
-    lessons: Lessons,
+    estimates: Estimates,
     calendar: Calendar,
     /// The groups that may no longer fit, since a budget changed.
     unchecked: Range<GroupId>,
@@ -79,7 +78,7 @@ impl Policy {
             settings,
             queues: Queues::default(),
             running: Running::default(),
-            lessons: Lessons::default(),
+            estimates: Estimates::default(),
             calendar: Calendar::default(),
             unchecked: 0..0,
 
@@ -198,7 +197,7 @@ impl Policy {
             self.running.shares.starts_waiting(account);
         }
         let expected =
-            self.lessons.expect(self.running.shares[account].hash, &candidate.requirements, candidate.history_key);
+            self.estimates.expect(self.running.shares[account].hash, &candidate.requirements, candidate.history_key);
         let mut shape = Shape::of(account, &candidate, expected.memory);
         let Candidate { id, job, requirements, history_key, path, since, delay, warned, pausable, .. } = candidate;
         let (job, estimate) = (
@@ -276,7 +275,7 @@ impl Policy {
         let Some(task) = self.running.remove(id) else { return };
         let Running { nodes, shares, .. } = &mut self.running;
         self.queues.locks.set_holder(task.account, &task.requirements.locks, id, false);
-        self.lessons.learn(shares[task.account].hash, task.history_key, end, now.steady);
+        self.estimates.learn(shares[task.account].hash, task.history_key, end, now.steady);
         let mut held = Held::default();
         held.add(task.demand());
         shares.charge(task.account, nodes.total.dominant(&held), end.ran);
@@ -348,17 +347,17 @@ impl Policy {
     }
 
     pub fn restore_stats(&mut self, digest: Digest, stats: RunStats) {
-        self.lessons.restore(digest, stats);
+        self.estimates.restore(digest, stats);
     }
 
     /// The lessons that changed materially, or were forgotten, since the last call.
     pub fn take_stats(&mut self) -> Vec<Change> {
-        self.lessons.take_changes()
+        self.estimates.take_changes()
     }
 
     fn expect(&self, owner: &Owner, requirements: &Requirements, history_key: HistoryKey) -> Expectation {
         let hash = self.running.shares.find(owner).map_or_else(|| owner_hash(owner), |account| account.hash);
-        self.lessons.expect(hash, requirements, history_key)
+        self.estimates.expect(hash, requirements, history_key)
     }
 
     fn is_active(&self, account: AccountId) -> bool {
@@ -386,7 +385,7 @@ impl Policy {
     }
 
     fn typical(&self) -> Duration {
-        self.lessons.typical().unwrap_or(GUESS)
+        self.estimates.typical().unwrap_or(GUESS)
     }
 
     /// When a deferrable task with this deadline is promoted at the latest.

@@ -10,11 +10,13 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::{
-    learning::Expectation,
     peak::Gauge,
     room::{Demand, Held, Total, units},
 };
-use crate::model::{Capacity, Cpus, Drained, Id, Node, Owner, Requirements, suggestion};
+use crate::{
+    model::{Capacity, Cpus, Drained, Id, Node, Owner, Requirements, suggestion},
+    scheduler::estimates::Expectation,
+};
 
 #[derive(Debug, Default)]
 pub struct Machine {

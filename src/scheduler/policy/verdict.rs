@@ -2,13 +2,15 @@
 
 use super::{
     Policy,
-    learning::Expectation,
     order::{Lane, Shape},
     reservation::Reservation,
     room::{Demand, Shortage},
     task::{Queued, is_urgent},
 };
-use crate::model::{Cpus, Duration, Id, SteadyTime};
+use crate::{
+    model::{Cpus, Duration, Id, SteadyTime},
+    scheduler::estimates::Expectation,
+};
 
 /// On how many nodes a task that has to pause others looks for some.
 const PAUSE_NODES: usize = 16;
@@ -69,7 +71,7 @@ impl<'a> Case<'a> {
         let task = &policy.queues[id];
         let shape = &policy.queues[task.group].shape;
         let expected =
-            policy.lessons.expect(policy.running.shares[shape.account].hash, &task.requirements, task.history_key);
+            policy.estimates.expect(policy.running.shares[shape.account].hash, &task.requirements, task.history_key);
         Self {
             policy,
             id,

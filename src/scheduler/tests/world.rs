@@ -140,8 +140,7 @@ impl World {
                 Action::Submitted(_, answer) => self.submitted = Some(answer),
                 Action::Applied(_, answer) => self.awaiting_operation = Some(answer),
                 Action::Start(attempt) => self.launch(*attempt),
-                Action::Pause(_, id) => running.get_mut(&id.task).unwrap().paused = true,
-                Action::Resume(_, id) => running.get_mut(&id.task).unwrap().paused = false,
+                Action::Throttle(_, id, throttle) => running.get_mut(&id.task).unwrap().paused = throttle.is_some(),
                 Action::Cancel(_, id) => running.get_mut(&id.task).unwrap().cancelled = true,
                 Action::Tell(notice) => self.notices.push(*notice),
                 Action::RemoveLogs(_) | Action::SweepLogs(..) | Action::Ended(_) | Action::Count(_) => {}

@@ -102,12 +102,13 @@ fn a_flood_of_tiny_tasks_is_neither_stored_nor_displaces_a_lesson() {
     let mut bench = Bench::new("cpus = 1");
     let mut run = |command, ran| {
         let end = End { ran, ..End::bare(WallTime(0), Outcome::Success) };
-        bench.policy.lessons.learn(1, HistoryKey { name: 0, command }, &end, SteadyTime(command as i64));
+        bench.policy.estimates.learn(1, HistoryKey { name: 0, command }, &end, SteadyTime(command as i64));
         bench.policy.take_stats().len()
     };
     run(2, Duration::HOUR);
     assert!((3..30_000).map(|command| run(command, Duration::MILLISECOND)).sum::<usize>() < 5);
-    let known = |command| bench.policy.lessons.expect(1, &Requirements::default(), HistoryKey { name: 0, command }).run;
+    let known =
+        |command| bench.policy.estimates.expect(1, &Requirements::default(), HistoryKey { name: 0, command }).run;
     assert_eq!([known(2), known(3), known(29_999)], [Some(Duration::HOUR), None, Some(Duration::MILLISECOND)]);
 }
 

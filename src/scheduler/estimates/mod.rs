@@ -23,17 +23,19 @@ pub struct Expectation {
     pub rough_run: Option<Duration>,
     pub cpus: Cpus,
     pub memory: Size,
+    /// `memory` comes from other tasks of its job or program, and so must not delay it once it is due.
+    pub memory_is_guess: bool,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct History {
     stats: RunStats,
     stored: Option<RunStats>,
 }
 
 #[derive(Debug, Default)]
-pub struct Lessons {
-    entries: FxHashMap<Digest, Entry>,
+pub struct Estimates {
+    entries: FxHashMap<Digest, History>,
     changes: Vec<Change>,
     /// A moving average over everyone's runs.
     typical: Option<Duration>,
@@ -54,7 +56,7 @@ fn differs(new: &RunStats, old: &RunStats) -> bool {
         || new.cpus.max(Cpus::ONE) != old.cpus.max(Cpus::ONE)
 }
 
-impl Lessons {
+impl Estimates {
     /// `owner` is the hash of the owner's name.
     pub fn expect(&self, owner: u64, requirements: &Requirements, history_key: HistoryKey) -> Expectation {
         let find = |history_key| self.entries.get(&key(owner, history_key)).map(|entry| &entry.stats);
@@ -66,6 +68,7 @@ impl Lessons {
             rough_run: run.or_else(|| find(ANY).and_then(mean).map(capped)).or(requirements.cap),
             cpus: own.map_or(Cpus::ZERO, |stats| stats.cpus),
             memory: own.map_or(Size::ZERO, |stats| stats.memory),
+            memory_is_guess: false,
         }
     }
 
@@ -86,7 +89,7 @@ impl Lessons {
             [history_key.name, history_key.command, ANY].into_iter().filter(|history_key| *history_key != 0)
         {
             let digest = key(owner, history_key);
-            let entry = self.entries.entry(digest).or_insert(Entry { stats: RunStats::default(), stored: None });
+            let entry = self.entries.entry(digest).or_insert(History { stats: RunStats::default(), stored: None });
             let stats = &mut entry.stats;
             if whole {
                 stats.runs = [ran, if stats.runs[0] == Duration::ZERO { ran } else { stats.runs[0] }];
@@ -106,12 +109,13 @@ impl Lessons {
         }
     }
 
-    /// Each lesson is ranked among its owner's, and the lowest ranks go, so the owners who have most lose theirs. Those
+    /// Each history is ranked among its owner's, and the lowest ranks go, so the owners who have most lose theirs. Those
     /// too trivial to have been stored rank last, so that a flood of tiny tasks displaces nothing of worth.
     fn forget(&mut self) {
         let owner = |digest: &Digest| u128::from_le_bytes(digest.0) >> 64;
-        let worth =
-            |(digest, entry): (&Digest, &Entry)| (owner(digest), entry.stored.is_some(), entry.stats.updated, *digest);
+        let worth = |(digest, entry): (&Digest, &History)| {
+            (owner(digest), entry.stored.is_some(), entry.stats.updated, *digest)
+        };
         let mut all: Vec<_> = self.entries.iter().map(worth).collect();
         all.sort_unstable();
         let ranked = all.chunk_by(|a, b| a.0 == b.0).flat_map(|owned| owned.iter().rev().enumerate());
@@ -124,7 +128,7 @@ impl Lessons {
     }
 
     pub fn restore(&mut self, digest: Digest, stats: RunStats) {
-        self.entries.insert(digest, Entry { stats, stored: Some(stats) });
+        self.entries.insert(digest, History { stats, stored: Some(stats) });
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -139,14 +143,14 @@ mod tests {
 
     #[test]
     fn one_owners_many_commands_displace_only_their_own_oldest() {
-        let mut lessons = Lessons::default();
+        let mut estimates = Estimates::default();
         let end = End { ran: Duration::MINUTE, ..End::bare(WallTime(0), Outcome::Success) };
         let runs = [(7, 2)].into_iter().chain((2..2 * MOST as u64).map(|command| (8, command)));
         for ((owner, command), time) in runs.zip(0..) {
-            lessons.learn(owner, HistoryKey { name: 0, command }, &end, SteadyTime(time));
+            estimates.learn(owner, HistoryKey { name: 0, command }, &end, SteadyTime(time));
         }
-        let is_known = |owner, command| lessons.entries.contains_key(&key(owner, command));
+        let is_known = |owner, command| estimates.entries.contains_key(&key(owner, command));
         assert_eq!([is_known(7, 2), is_known(8, 2), is_known(8, 2 * MOST as u64 - 1)], [true, false, true]);
-        assert!(lessons.entries.len() <= MOST);
+        assert!(estimates.entries.len() <= MOST);
     }
 }
