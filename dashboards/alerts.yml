@@ -24,8 +24,8 @@ groups:
 
       - alert: DulyAttemptsFailing
         expr: |
-          sum without (outcome) (rate(duly_attempts_total{outcome!~"success|cancelled"}[30m]))
-            / sum without (outcome) (rate(duly_attempts_total{outcome!="cancelled"}[30m])) > 0.1
+          sum without (outcome) (rate(duly_attempts_total{outcome!~"success|cancelled|preempted"}[30m]))
+            / sum without (outcome) (rate(duly_attempts_total{outcome!~"cancelled|preempted"}[30m])) > 0.1
         for: 5m
         labels: { severity: warning }
         annotations:

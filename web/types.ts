@@ -54,7 +54,18 @@ export interface Attempt {
   cpus: Cpus;
   started_at: string;
   finished_at: string | null;
-  outcome: "success" | "exit" | "signal" | "cap" | "memory" | "spawn" | "lost" | "cancelled" | "leftovers" | null;
+  outcome:
+    | "success"
+    | "exit"
+    | "signal"
+    | "cap"
+    | "memory"
+    | "spawn"
+    | "lost"
+    | "cancelled"
+    | "leftovers"
+    | "preempted"
+    | null;
   exit_code: number | null;
   signal: number | null;
   cpu_seconds: number | null;

@@ -50,6 +50,10 @@ pub struct Fields {
     /// Let urgent tasks pause it, even with a lock or a schedule
     #[arg(long, conflicts_with = "no_pause", help_heading = WHEN)]
     pausable: bool,
+    /// Let it be stopped and queued again when a due task needs its memory or resources
+    #[arg(long, value_name = "BOOL", hide_possible_values = true, help_heading = WHEN)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    restartable: Option<bool>,
 
     /// CPUs to reserve: 2, 0.5, 0 or all [default: learned, at first 1]
     #[arg(long, value_name = "N", help_heading = NEEDS)]
@@ -140,6 +144,7 @@ impl Fields {
             after_any: references(self.after_any),
             key: self.key,
             pausable: (self.pausable || self.no_pause).then_some(self.pausable),
+            restartable: self.restartable,
             leftovers: self.leftovers,
             stdin: stdin.map(Into::into),
             notify: self.notify,

@@ -173,7 +173,7 @@ fn status(task: &TaskView) -> Result<u8> {
         Outcome::Success => 0,
         Outcome::Exit | Outcome::Spawn => exit_code.map_or(OWN_FAILURE, |code| code as u8),
         Outcome::Signal | Outcome::Memory => signalled(libc::SIGKILL),
-        Outcome::Cancelled => signalled(libc::SIGTERM),
+        Outcome::Cancelled | Outcome::Preempted => signalled(libc::SIGTERM),
         Outcome::Cap | Outcome::Leftovers => CAPPED,
         Outcome::Lost => OWN_FAILURE,
     })

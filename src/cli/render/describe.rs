@@ -67,7 +67,7 @@ pub fn outcome(attempt: &AttemptView) -> Option<String> {
         Outcome::Memory => "out of memory".into(),
         Outcome::Leftovers => "leftovers cut off".into(),
         Outcome::Spawn => "could not start".into(),
-        outcome @ (Outcome::Success | Outcome::Lost | Outcome::Cancelled) => outcome.to_string(),
+        outcome @ (Outcome::Success | Outcome::Lost | Outcome::Cancelled | Outcome::Preempted) => outcome.to_string(),
     })
 }
 

@@ -20,7 +20,8 @@ pub struct Settings {
     /// By default 80% of what the daemon may use.
     pub memory: Option<Size>,
     pub urgent_within: Duration,
-    pub max_pause: Duration,
+    /// The longest stretch that a task spends at a trickle. Zero turns all slowing off.
+    pub max_pause: Option<Duration>,
     pub keep: Duration,
     pub log_limit: Size,
     pub max_tasks: u64,
@@ -43,7 +44,7 @@ impl Default for Settings {
             cpus: None,
             memory: None,
             urgent_within: Duration::seconds(5 * 60),
-            max_pause: Duration::seconds(15 * 60),
+            max_pause: None,
             keep: Duration::seconds(30 * 86_400),
             log_limit: Size(256 << 20),
             max_tasks: 5_000_000,

@@ -75,6 +75,8 @@ task_spec! {
     key: String,
     /// Whether urgent tasks may pause it. Default: true, but false with `locks` or a schedule.
     pausable: bool,
+    /// Whether it may be stopped and queued again when a due task needs its memory or resources. Default: false.
+    restartable: bool,
     /// What happens to processes that outlive the first. Default: end.
     leftovers: Leftovers,
     /// Text for its standard input.

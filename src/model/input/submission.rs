@@ -282,6 +282,9 @@ fn new_task(spec: TaskSpec, names: &Names) -> Result<NewTask, String> {
     if spec.cap == Some(Duration::ZERO) || spec.memory == Some(Size::ZERO) {
         return Err("has a `cap` or `memory` of zero, which would kill it at once; leave it out for no limit".into());
     }
+    if spec.restartable == Some(true) && spec.attached == Some(true) {
+        return Err("cannot be `restartable`, since the input of `duly run` cannot be replayed; use `duly add`".into());
+    }
     if spec.umask.is_some_and(|umask| umask > 0o777) {
         return Err("has a `umask` above 0o777".into());
     }
@@ -321,6 +324,7 @@ fn new_task(spec: TaskSpec, names: &Names) -> Result<NewTask, String> {
         node: spec.node,
         labels,
         lost_after: spec.lost_after,
+        restartable: spec.restartable.unwrap_or(false),
         avoid: Vec::new(),
     };
     let exec = ExecSpec {

@@ -23,6 +23,8 @@ named! {
         Cancelled = "cancelled",
         /// It exited with 0, but processes that it left were cut off at their work.
         Leftovers = "leftovers",
+        /// It was stopped to make room for a due task, and its own task was queued again.
+        Preempted = "preempted",
     }
 }
 

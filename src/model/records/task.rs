@@ -53,6 +53,8 @@ pub struct Requirements {
     pub node: Option<Node>,
     pub labels: Vec<String>,
     pub lost_after: Option<Duration>,
+    #[serde(default)]
+    pub restartable: bool,
     /// The nodes on which the task could not start. The scheduler fills this in as it queues the task.
     #[serde(skip)]
     pub avoid: Vec<Node>,
@@ -127,6 +129,7 @@ impl Task {
             memory: requirements.memory,
             needs: unless(vec![], requirements.needs).map(FromIterator::from_iter),
             pausable: requirements.pausable,
+            restartable: unless(false, requirements.restartable),
             locks: unless(vec![], requirements.locks),
             cap: requirements.cap,
             kill_grace: unless(DEFAULT_KILL_GRACE, exec.kill_grace),

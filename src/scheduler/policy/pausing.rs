@@ -46,7 +46,7 @@ impl Pausing<'_> {
         };
         let describe = |(id, task): (Id, &Started)| {
             let slack = self.tolerance(task).unwrap_or_default() - task.delay;
-            let harmed = !task.late && slack <= self.settings.max_pause;
+            let harmed = !task.late && slack <= max_pause(self.settings);
             let cpus = task.placement.cpus;
             // The narrowest that is enough by itself; failing that, the widest.
             ((harmed, wanted - cpus, cpus, Reverse(slack), Reverse(id)), cpus, id)
@@ -71,7 +71,7 @@ impl Pausing<'_> {
     /// Whether even urgent tasks now leave its CPUs to it.
     fn is_overdue(&self, task: &Started) -> bool {
         let nearly_late = task.expiry().is_some_and(|expiry| self.now + self.settings.urgent_within >= expiry);
-        let long_paused = task.pause.as_ref().is_some_and(|pause| self.now >= pause.since + self.settings.max_pause);
+        let long_paused = task.pause.as_ref().is_some_and(|pause| self.now >= pause.since + max_pause(self.settings));
         nearly_late || long_paused || self.is_pressed(task)
     }
 
@@ -88,7 +88,7 @@ impl Pausing<'_> {
     fn forced(&self, task: &Started) -> Option<SteadyTime> {
         let since = task.pause.as_ref()?.since;
         let urgent = self.running.on(task.node).filter(|(_, other)| other.urgent && other.placement.cpus > Cpus::ZERO);
-        Some(urgent.map(|(_, other)| other.started).min().unwrap_or(since).max(since) + self.settings.max_pause)
+        Some(urgent.map(|(_, other)| other.started).min().unwrap_or(since).max(since) + max_pause(self.settings))
     }
 
     fn reachable(&self) -> impl Iterator<Item = (Id, &Started)> {
@@ -133,9 +133,13 @@ pub fn resume(running: &mut Running, id: Id, settings: &Settings, now: SteadyTim
         task.delay += rest;
         task.rested += rest;
         // Or a stream of urgent tasks could keep it from ever getting on.
-        if rest >= settings.max_pause {
+        if rest >= max_pause(settings) {
             task.safe_until = now + rest;
         }
     });
     Decision::Resume(id)
+}
+
+pub fn max_pause(settings: &Settings) -> Duration {
+    settings.max_pause.unwrap_or(Duration::seconds(15 * 60))
 }

@@ -116,7 +116,7 @@ impl<'a> Case<'a> {
                 break;
             }
         }
-        if self.urgent && running.pausable > 0 && self.policy.settings.max_pause > Duration::ZERO {
+        if self.urgent && running.pausable > 0 && self.policy.settings.max_pause != Some(Duration::ZERO) {
             return self.nodes().take(PAUSE_NODES).find_map(|node| self.on(node, kept, true).ok()).ok_or(obstacle);
         }
         Err(obstacle)

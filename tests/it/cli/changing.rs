@@ -29,6 +29,22 @@ fn changes_take_ids_a_job_or_a_filter() {
 }
 
 #[test]
+fn restartable_is_kept_and_edited_but_refused_for_run() {
+    check(
+        r#"$ duly add --restartable --at 1h true; duly edit 1 --priority 1; crash; duly export | grep -o '"restartable":[a-z]*'
+           1
+           1 task changed.
+           "restartable":true
+           $ duly edit 1 --restartable=false; duly show 1 | grep restartable || echo unset
+           1 task changed.
+           unset
+           $ duly run --restartable true || echo $?
+           duly: the task cannot be `restartable`, since the input of `duly run` cannot be replayed; use `duly add`
+           125"#,
+    );
+}
+
+#[test]
 fn cancel_ends_every_process_of_a_task() {
     check(
         "$ duly add -c 'setsid sleep 999 & echo $! > pids; sleep 999 & echo $! >> pids; touch started; wait'; gate started

@@ -15,6 +15,8 @@ const TEXT = {
 /** @type {Kind} */
 const NUMBER = { read: (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text), show: String };
 /** @type {Kind} */
+const BOOLEAN = { read: (text) => (/^(true|false)$/.test(text.trim()) ? text.trim() === "true" : text), show: String };
+/** @type {Kind} */
 const LIST = {
   read: (text) =>
     text
@@ -54,6 +56,8 @@ export const TASK_FIELDS = [
   { name: "priority", hint: "0", kind: NUMBER },
   { name: "locks", hint: "none", kind: LIST },
   { name: "needs", hint: "none", kind: pairs(", ", NUMBER) },
+  { name: "pausable", hint: "true or false", kind: BOOLEAN },
+  { name: "restartable", hint: "false", kind: BOOLEAN },
   { name: "cwd", hint: "your home", kind: TEXT, wide: true },
   { name: "env", hint: "NAME=value, one a line", kind: pairs("\n", TEXT), wide: true },
 ];

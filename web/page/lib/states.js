@@ -18,4 +18,4 @@ export const QUEUES = {
 
 /** The state whose colour an attempt with this outcome takes. @param {string} outcome @returns {State} */
 export const stateAfter = (outcome) =>
-  outcome === "success" ? "succeeded" : outcome === "cancelled" ? outcome : "failed";
+  outcome === "success" ? "succeeded" : ["cancelled", "preempted"].includes(outcome) ? "cancelled" : "failed";

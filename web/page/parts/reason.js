@@ -96,6 +96,8 @@ export function outcome({ outcome, exit_code, signal }) {
     spawn: "Could not start",
     lost: "Lost with its runner",
     cancelled: "Cancelled",
+    leftovers: "Its leftovers were cut off",
+    preempted: "Stopped to make room",
   };
   return outcome ? words[outcome] : "Running";
 }
