@@ -106,11 +106,11 @@ pub fn check(state: &Path) -> io::Result<()> {
 /// is told so, since it may be the same host under another name.
 pub fn claim(state: &Path) -> io::Result<Option<String>> {
     check(state)?;
-    let (this, new_task) = (Host::this(state), state.join("host.new"));
+    let (this, temporary) = (Host::this(state), state.join("host.new"));
     let recorded = Host::recorded_in(state);
     if recorded.as_ref() != Some(&this) {
         // A daemon must start on a full disk too, and the next one tries again.
-        _ = fs::write(&new_task, serde_json::to_vec(&this)?).and_then(|()| fs::rename(new_task, state.join(RECORD)));
+        _ = fs::write(&temporary, serde_json::to_vec(&this)?).and_then(|()| fs::rename(temporary, state.join(RECORD)));
     }
     Ok(usual_folder(state).filter(|_| recorded.is_none()).map(|usual| {
         let owner = Host::recorded_in(usual).map_or("another host".into(), |owner| format!("the host {}", owner.name));

@@ -110,11 +110,11 @@ impl Results {
         let bytes = rmp_serde::to_vec(&contents).expect("results serialise");
         let (path, inherited) = (self.path.clone(), self.inherited.clone());
         move || {
-            let new_task = path.with_extension("new");
-            let mut file = File::create(&new_task)?;
+            let temporary = path.with_extension("new");
+            let mut file = File::create(&temporary)?;
             file.write_all(&bytes)?;
             file.sync_data()?;
-            fs::rename(new_task, &path)?;
+            fs::rename(temporary, &path)?;
             File::open(path.with_file_name("."))?.sync_all()?;
             inherited.into_iter().for_each(|path| _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)));
             Ok(())

@@ -225,11 +225,11 @@ fn substitute(unit: &str, from: &str, to: &Path) -> Result<String> {
 
 /// By renaming, which also replaces a program that is running.
 fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let new_task = path.with_added_extension("new");
+    let temporary = path.with_added_extension("new");
     fs::create_dir_all(path.with_file_name(""))
-        .and_then(|()| fs::write(&new_task, bytes))
-        .and_then(|()| fs::set_permissions(&new_task, fs::Permissions::from_mode(mode)))
-        .and_then(|()| fs::rename(&new_task, path))
+        .and_then(|()| fs::write(&temporary, bytes))
+        .and_then(|()| fs::set_permissions(&temporary, fs::Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&temporary, path))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 

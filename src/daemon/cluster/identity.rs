@@ -69,11 +69,11 @@ pub async fn check(etcd: &Etcd, folder: &Path) -> Result<()> {
     };
     let identity = agree(etcd, Identity::parse(&saved), folder).await?.to_string();
     if identity != saved {
-        let new_task = path.with_extension("new");
+        let temporary = path.with_extension("new");
         let save = || {
-            fs::write(&new_task, &identity)?;
-            File::open(&new_task)?.sync_all()?;
-            fs::rename(&new_task, &path)
+            fs::write(&temporary, &identity)?;
+            File::open(&temporary)?.sync_all()?;
+            fs::rename(&temporary, &path)
         };
         save().with_context(|| format!("cannot write {}", path.display()))?;
     }

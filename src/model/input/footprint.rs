@@ -1,6 +1,6 @@
 //! What a submission takes in memory and in the store. It is worked out before the defaults are copied into the tasks.
 //!
-//! The constants are measured, and rounded up. `tests/it/daemon/process_limits.rs` compares the result with a real daemon.
+//! The constants are measured, and rounded up. `tests/it/daemon/limits.rs` compares the result with a real daemon.
 
 use rustc_hash::FxHashSet;
 
