@@ -15,7 +15,7 @@ own install >/dev/null 2>&1
 runner=$(field runner_pid own status)
 lock=$(echo "$state"/runner/*/lock)
 rm "$lock" && mkdir "$lock" && kill -KILL "$runner"
-eventually sh -c 'journalctl | grep -q "runner ended (exit status: 1)"'
+eventually sh -c 'journalctl --boot | grep -q "runner ended (exit status: 1)"'
 rmdir "$lock"
 task=$(own add -c "touch started; $(until_exists restarted)")
 eventually test -e /home/erin/started
@@ -27,7 +27,7 @@ rm "$state/duly.sock"
 eventually test -S "$state/duly.sock"
 check "a deleted socket comes back" true field supervised own status
 logged_in erin systemctl --user kill --signal KILL duly.service
-eventually sh -c 'journalctl | grep -A 99 "duly.service: Scheduled restart" | grep -q "is listening"'
+eventually sh -c 'journalctl --boot | grep -A 99 "duly.service: Scheduled restart" | grep -q "is listening"'
 check "and outlives a crash" true field supervised own status
 
 mkdir "$state/hosts"
