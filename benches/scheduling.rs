@@ -52,7 +52,7 @@ fn backlog(queued: u64) {
         job: None,
         owner: owners[random.usize(..owners.len())].clone(),
         requirements: requirements[random.usize(..requirements.len())].clone(),
-        history_key: HistoryKey { name: 0, command: 2 },
+        history_key: HistoryKey { name: 0, command: 2, ..HistoryKey::default() },
         path: Duration::ZERO,
         since: now.steady,
         delay: Duration::ZERO,

@@ -64,7 +64,7 @@ pub struct Drained {
     pub nodes: std::collections::BTreeSet<Node>,
 }
 
-/// What the runs of one owner's name or command taught.
+/// Statistics of one owner's runs that share a name, a command or a program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunStats {
     /// The last two run times, the latest first.

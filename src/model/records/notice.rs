@@ -22,6 +22,8 @@ named! {
         Waiting = "waiting",
         /// A task was held because the budget shrank under it.
         Held = "held",
+        /// A task that states no memory was paused because memory is running out.
+        Crowded = "crowded",
         /// The node that a task runs on has gone silent.
         Silent = "silent",
         /// A task could not start on one node, and goes to another.

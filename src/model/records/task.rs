@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    At, Blob, Command, Cpus, Digest, Duration, Env, Id, Leftovers, Node, Now, Owner, ProcessLimits, Raw, Reference,
-    Size, TaskSpec, WallTime,
+    At, Blob, Command, Cpus, Digest, Duration, Env, HistoryKey, Id, Leftovers, Node, Now, Owner, ProcessLimits, Raw,
+    Reference, Size, TaskSpec, WallTime,
 };
 
 pub const DEFAULT_BACKOFF: Duration = Duration::seconds(10);
@@ -74,21 +74,6 @@ pub struct Dependency {
     pub any: bool,
     /// How much that task or job had been delayed before this one was submitted, which this one's tolerance need not bear.
     pub prior_delay: Duration,
-}
-
-/// Hashes of a task's name and command, under which what its runs teach is kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HistoryKey {
-    /// Zero without a name.
-    pub name: u64,
-    pub command: u64,
-}
-
-impl HistoryKey {
-    pub fn of(exec: &ExecSpec) -> Self {
-        let name = exec.name.as_ref().map_or(0, |name| Digest::of_bytes(name.as_bytes()).short());
-        Self { name, command: Digest::of(&exec.command).short() }
-    }
 }
 
 /// The part of a task that it takes to run it. It stays in the store until then.

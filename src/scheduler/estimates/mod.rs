@@ -1,25 +1,30 @@
 //! What an owner's earlier runs say about the next one.
 
+mod jobs;
+#[cfg(test)]
+mod tests;
+
 use rustc_hash::FxHashMap;
 
+use self::jobs::JobMemory;
 use crate::model::{
     Change, Cpus, Digest, Duration, End, HistoryKey, Outcome, Requirements, RunStats, Size, SteadyTime,
 };
 
-/// Past this many, a quarter is forgotten.
-const MOST: usize = 20_000;
+/// Past this many, a quarter is evicted.
+const MAX_ENTRIES: usize = 20_000;
 /// A shorter run says little about CPUs, and a smaller change in run time is not worth a write.
-const MOMENT: Duration = Duration(100_000);
+const SHORT_RUN: Duration = Duration(100_000);
 const LITTLE_MEMORY: Size = Size(32 << 20);
-/// Stands for all of an owner's tasks.
-const ANY: u64 = 1;
+/// The key of the history that all of an owner's tasks share.
+const ALL_TASKS: u64 = 1;
 
 /// What is expected of a task's next run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expectation {
     /// Stated, or learned from its name or command.
     pub run: Option<Duration>,
-    /// Failing that, from its owner's other tasks, or its cap.
+    /// Failing that, from other runs of its program, from its owner's other tasks, or its cap.
     pub rough_run: Option<Duration>,
     pub cpus: Cpus,
     pub memory: Size,
@@ -27,15 +32,16 @@ pub struct Expectation {
     pub memory_is_guess: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 struct History {
     stats: RunStats,
     stored: Option<RunStats>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Estimates {
     entries: FxHashMap<Digest, History>,
+    jobs: JobMemory,
     changes: Vec<Change>,
     /// A moving average over everyone's runs.
     typical: Option<Duration>,
@@ -45,13 +51,18 @@ fn key(owner: u64, history_key: u64) -> Digest {
     Digest((u128::from(owner) << 64 | u128::from(history_key)).to_le_bytes())
 }
 
+/// Zero without a program.
+fn program_key(history_key: HistoryKey) -> u64 {
+    u64::from(history_key.program) << 32
+}
+
 fn mean(stats: &RunStats) -> Option<Duration> {
     Some((stats.runs[0] + stats.runs[1]).scaled(0.5)).filter(|mean| *mean > Duration::ZERO)
 }
 
 fn differs(new: &RunStats, old: &RunStats) -> bool {
     let apart = |new: u64, old: u64, least: u64| new.abs_diff(old) > least.max(old / 4);
-    apart(mean(new).unwrap_or_default().0, mean(old).unwrap_or_default().0, MOMENT.0)
+    apart(mean(new).unwrap_or_default().0, mean(old).unwrap_or_default().0, SHORT_RUN.0)
         || apart(new.memory.0, old.memory.0, LITTLE_MEMORY.0)
         || new.cpus.max(Cpus::ONE) != old.cpus.max(Cpus::ONE)
 }
@@ -63,12 +74,15 @@ impl Estimates {
         let own = find(history_key.name).or_else(|| find(history_key.command));
         let capped = |run: Duration| run.min(requirements.cap.unwrap_or(Duration::MAX));
         let run = requirements.estimate.or(own.and_then(mean)).map(capped);
+        let program = find(program_key(history_key));
+        let similar_run = || program.and_then(mean).or_else(|| find(ALL_TASKS).and_then(mean));
+        let memory = own.or(program).map_or_else(|| self.jobs.get(history_key.job), |stats| stats.memory);
         Expectation {
             run,
-            rough_run: run.or_else(|| find(ANY).and_then(mean).map(capped)).or(requirements.cap),
+            rough_run: run.or_else(|| similar_run().map(capped)).or(requirements.cap),
             cpus: own.map_or(Cpus::ZERO, |stats| stats.cpus),
-            memory: own.map_or(Size::ZERO, |stats| stats.memory),
-            memory_is_guess: false,
+            memory,
+            memory_is_guess: requirements.memory.is_none() && own.is_none() && memory > Size::ZERO,
         }
     }
 
@@ -76,26 +90,35 @@ impl Estimates {
         self.typical
     }
 
+    /// Expects at least the `memory` that an unfinished task uses of the other tasks of its program and its job.
+    pub fn observe(&mut self, owner: u64, history_key: HistoryKey, memory: Size) {
+        self.jobs.update(history_key.job, memory, 1.0);
+        if history_key.program != 0 && memory > LITTLE_MEMORY {
+            let stats = &mut self.entries.entry(key(owner, program_key(history_key))).or_default().stats;
+            stats.memory = stats.memory.max(memory);
+            self.evict();
+        }
+    }
+
     pub fn learn(&mut self, owner: u64, history_key: HistoryKey, end: &End, now: SteadyTime) {
         if matches!(end.outcome, Outcome::Spawn | Outcome::Lost | Outcome::Cancelled) {
-            return;
+            return self.observe(owner, history_key, end.peak_memory);
         }
         // A failure may have come early, so it shows only what the task needs at least.
-        let whole = matches!(end.outcome, Outcome::Success | Outcome::Cap);
+        let is_complete = matches!(end.outcome, Outcome::Success | Outcome::Cap);
+        // Too little memory costs more than too much, so one small run does not undo a large one.
+        let kept = if is_complete { 0.5 } else { 1.0 };
+        self.jobs.update(history_key.job, end.peak_memory, kept);
         let ran = end.ran.max(Duration(1));
-        let cpus = if ran < MOMENT { 0.0 } else { (end.cpu.as_seconds() / ran.as_seconds()).round() };
+        let cpus = if ran < SHORT_RUN { 0.0 } else { (end.cpu.as_seconds() / ran.as_seconds()).round() };
         self.typical = Some(self.typical.map_or(ran, |typical| typical.scaled(0.75) + ran.scaled(0.25)));
-        for history_key in
-            [history_key.name, history_key.command, ANY].into_iter().filter(|history_key| *history_key != 0)
-        {
-            let digest = key(owner, history_key);
-            let entry = self.entries.entry(digest).or_insert(History { stats: RunStats::default(), stored: None });
+        let keys = [history_key.name, history_key.command, program_key(history_key), ALL_TASKS];
+        for digest in keys.into_iter().filter(|hash| *hash != 0).map(|hash| key(owner, hash)) {
+            let entry = self.entries.entry(digest).or_default();
             let stats = &mut entry.stats;
-            if whole {
+            if is_complete {
                 stats.runs = [ran, if stats.runs[0] == Duration::ZERO { ran } else { stats.runs[0] }];
             }
-            // Too little memory costs more than too much, so one small run does not undo a large one.
-            let kept = if whole { 0.5 } else { 1.0 };
             stats.memory = end.peak_memory.max(stats.memory.scaled(kept));
             stats.cpus = Cpus::from_count(cpus.max((stats.cpus.count() * kept).floor()));
             stats.updated = now;
@@ -104,24 +127,25 @@ impl Estimates {
                 self.changes.push(Change::RunStats(digest, *stats));
             }
         }
-        if self.entries.len() > MOST {
-            self.forget();
-        }
+        self.evict();
     }
 
-    /// Each history is ranked among its owner's, and the lowest ranks go, so the owners who have most lose theirs. Those
-    /// too trivial to have been stored rank last, so that a flood of tiny tasks displaces nothing of worth.
-    fn forget(&mut self) {
+    /// Keeps the table within `MAX_ENTRIES`. The owners who have most entries lose their oldest. Entries that were too
+    /// trivial to store go first, so that a flood of tiny tasks displaces nothing useful.
+    fn evict(&mut self) {
+        if self.entries.len() <= MAX_ENTRIES {
+            return;
+        }
         let owner = |digest: &Digest| u128::from_le_bytes(digest.0) >> 64;
-        let worth = |(digest, entry): (&Digest, &History)| {
+        let sort_key = |(digest, entry): (&Digest, &History)| {
             (owner(digest), entry.stored.is_some(), entry.stats.updated, *digest)
         };
-        let mut all: Vec<_> = self.entries.iter().map(worth).collect();
+        let mut all: Vec<_> = self.entries.iter().map(sort_key).collect();
         all.sort_unstable();
         let ranked = all.chunk_by(|a, b| a.0 == b.0).flat_map(|owned| owned.iter().rev().enumerate());
         let mut ranked: Vec<_> = ranked.map(|(rank, &(_, stored, _, digest))| (rank, digest, stored)).collect();
         ranked.sort_unstable();
-        for (_, digest, stored) in ranked.into_iter().rev().take(MOST / 4) {
+        for (_, digest, stored) in ranked.into_iter().rev().take(MAX_ENTRIES / 4) {
             self.entries.remove(&digest);
             self.changes.extend(stored.then_some(Change::RemoveRunStats(digest)));
         }
@@ -133,24 +157,5 @@ impl Estimates {
 
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::WallTime;
-
-    #[test]
-    fn one_owners_many_commands_displace_only_their_own_oldest() {
-        let mut estimates = Estimates::default();
-        let end = End { ran: Duration::MINUTE, ..End::bare(WallTime(0), Outcome::Success) };
-        let runs = [(7, 2)].into_iter().chain((2..2 * MOST as u64).map(|command| (8, command)));
-        for ((owner, command), time) in runs.zip(0..) {
-            estimates.learn(owner, HistoryKey { name: 0, command }, &end, SteadyTime(time));
-        }
-        let is_known = |owner, command| estimates.entries.contains_key(&key(owner, command));
-        assert_eq!([is_known(7, 2), is_known(8, 2), is_known(8, 2 * MOST as u64 - 1)], [true, false, true]);
-        assert!(estimates.entries.len() <= MOST);
     }
 }

@@ -40,7 +40,7 @@ pub fn overwrite(
         requirements: new_task.requirements.clone(),
         at: new_task.at.map(|at| at.resolve(now.wall)),
         after: dependencies(id, fields, regains_dependencies, lifecycle, now)?,
-        history_key: new_task.history_key,
+        history_key: new_task.history_key.in_job(entry.job(id)),
         path: entry.path,
     };
 

@@ -237,7 +237,7 @@ impl Staging {
             requirements: new_task.requirements.clone(),
             at: new_task.at.map(|at| at.resolve(self.submitted.wall)),
             after,
-            history_key: new_task.history_key,
+            history_key: new_task.history_key.in_job(job),
             path: self.paths[index],
         }
     }

@@ -38,7 +38,7 @@ impl Bench {
             job: None,
             owner: "alice".into(),
             requirements: requirements.clone(),
-            history_key: HistoryKey { name: 0, command },
+            history_key: HistoryKey { name: 0, command, ..HistoryKey::default() },
             path: Duration::ZERO,
             since: self.now.steady,
             delay: Duration::ZERO,
@@ -92,8 +92,13 @@ fn what_is_learned_stays_within_what_is_free_and_outlives_a_restart() {
     assert_eq!(bench.start(8, "cpus = 4").cpus, Cpus(4_000));
     let Placement { cpus, memory, .. } = bench.start(7, "");
     assert_eq!((cpus, memory), (Cpus(4_000), Size(8 << 30)));
-    let estimate =
-        |owner: &str| bench.policy.estimate(&owner.into(), &requirements(""), HistoryKey { name: 0, command: 7 });
+    let estimate = |owner: &str| {
+        bench.policy.estimate(
+            &owner.into(),
+            &requirements(""),
+            HistoryKey { name: 0, command: 7, ..HistoryKey::default() },
+        )
+    };
     assert_eq!((estimate("alice"), estimate("bob")), (Some(Duration::MINUTE), None));
 }
 
@@ -102,13 +107,23 @@ fn a_flood_of_tiny_tasks_is_neither_stored_nor_displaces_a_lesson() {
     let mut bench = Bench::new("cpus = 1");
     let mut run = |command, ran| {
         let end = End { ran, ..End::bare(WallTime(0), Outcome::Success) };
-        bench.policy.estimates.learn(1, HistoryKey { name: 0, command }, &end, SteadyTime(command as i64));
+        bench.policy.estimates.learn(
+            1,
+            HistoryKey { name: 0, command, ..HistoryKey::default() },
+            &end,
+            SteadyTime(command as i64),
+        );
         bench.policy.take_stats().len()
     };
     run(2, Duration::HOUR);
     assert!((3..30_000).map(|command| run(command, Duration::MILLISECOND)).sum::<usize>() < 5);
-    let known =
-        |command| bench.policy.estimates.expect(1, &Requirements::default(), HistoryKey { name: 0, command }).run;
+    let known = |command| {
+        bench
+            .policy
+            .estimates
+            .expect(1, &Requirements::default(), HistoryKey { name: 0, command, ..HistoryKey::default() })
+            .run
+    };
     assert_eq!([known(2), known(3), known(29_999)], [Some(Duration::HOUR), None, Some(Duration::MILLISECOND)]);
 }
 
