@@ -27,6 +27,8 @@ pub enum Update {
     /// Notify commands are done with every event up to this one.
     Notified(u64),
     Clock(ClockReading),
+    /// In a cluster: a random number that stands for the leader's term. Every commit of the term writes it.
+    LeaderTerm(u64),
 }
 
 /// Writes that happen together or not at all. Any copy of the store that has the commit before it can apply it.
@@ -65,6 +67,7 @@ impl<'a> Resolver<'a> {
             }
             Update::Notified(number) => self.put(vec![keys::NOTIFIED], &number),
             Update::Clock(reading) => self.put(vec![keys::CLOCK], &reading),
+            Update::LeaderTerm(term) => self.put(vec![keys::LEADER_TERM], &term),
         }
         Ok(())
     }

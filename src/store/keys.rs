@@ -14,6 +14,7 @@ pub const LAST_ID: u8 = b'i';
 pub const JOB: u8 = b'j';
 pub const KEY: u8 = b'k';
 pub const RUN_STATS: u8 = b'l';
+pub const LEADER_TERM: u8 = b'm';
 pub const NOTIFIED: u8 = b'n';
 pub const BULK_OPERATION: u8 = b'o';
 pub const SEQUENCE: u8 = b'q';

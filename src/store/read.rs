@@ -106,6 +106,11 @@ impl Store {
         Ok(true)
     }
 
+    /// The term in which the last commit was made.
+    pub fn leader_term(&self) -> Result<Option<u64>> {
+        self.view().get(&[keys::LEADER_TERM])
+    }
+
     pub fn clock(&self) -> Result<Option<ClockReading>> {
         self.view().get(&[keys::CLOCK])
     }

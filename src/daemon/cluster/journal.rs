@@ -75,6 +75,8 @@ pub struct Part<'a> {
 pub struct Snapshot {
     /// It holds every commit up to this one.
     pub sequence: u64,
+    /// The term of that commit or, if a new term's first commit came meanwhile, the new term.
+    pub term: Option<u64>,
     pub epoch: i64,
     pub pages: u32,
     pub bytes: u64,
@@ -193,7 +195,8 @@ impl Journal {
             let (last, size) = sizes.last_commit;
             (sequence, if last > sequence { sizes.log - size } else { sizes.log })
         };
-        let (mut snapshot, mut after) = (Snapshot { sequence, epoch, pages: 0, bytes: 0 }, None);
+        let (mut snapshot, mut after) =
+            (Snapshot { sequence, term: store.leader_term()?, epoch, pages: 0, bytes: 0 }, None);
         while let Some(page) = self.next_page(store, &mut after).await? {
             snapshot.bytes += (page.len() + OVERHEAD) as u64;
             fence.insert(&Table::Pages.key(sequence, epoch, snapshot.pages), page).await?;

@@ -125,8 +125,10 @@ fn commit(
     replica: &Replica,
     mut over: watch::Receiver<()>,
 ) -> impl FnMut(Vec<Update>) -> store::Result<()> + use<> {
-    let (writer, runtime) = (replica.writer(), Handle::current());
-    move |entries| {
+    // The epoch would not do as the term's number: an etcd that is restored from a backup gives epochs out again.
+    let (writer, runtime, term) = (replica.writer(), Handle::current(), fastrand::u64(..));
+    move |mut entries| {
+        entries.push(Update::LeaderTerm(term));
         let mut writer = writer.lock().expect("a panic ends the daemon");
         let commit = writer.resolve(entries)?;
         let appended = runtime.block_on(async {

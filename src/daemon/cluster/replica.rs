@@ -36,18 +36,22 @@ impl Replica {
     }
 
     /// Empties the copy unless its last commit is also etcd's. After etcd has been restored from a backup, a copy may
-    /// have commits that etcd lacks, or whose numbers have been given to others since.
+    /// have commits that etcd lacks, or whose numbers have been given to others since. Two commits with the same number
+    /// and the same term are one commit, and have the same commits before them.
     pub async fn discard_if_diverged(&self) -> Result<()> {
         let sequence = self.write(|writer| Ok(writer.sequence())).await?;
         if sequence > 0 {
             let agrees = match self.read_log(sequence - 1, Table::Log.key(sequence + 1, 0, 0)).await? {
                 Some(last) => self.write(move |writer| writer.store().holds(&last.writes)).await?,
-                None => Snapshot::latest(&self.etcd).await?.sequence >= sequence,
+                None => {
+                    let snapshot = Snapshot::latest(&self.etcd).await?;
+                    (snapshot.sequence, snapshot.term) == (sequence, self.store.leader_term()?)
+                }
             };
             if agrees {
                 return Ok(());
             }
-            log::warn!("this node's copy of the store has commits that etcd does not; loading it from etcd again");
+            log::info!("etcd does not have this node's last commit; loading the store from etcd again");
         }
         self.clear(0).await
     }

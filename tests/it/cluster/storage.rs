@@ -1,13 +1,16 @@
 //! What becomes of the store when requests to etcd are repeated, or etcd is not the one that it should be.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use duly::model::{Id, State};
 use nix::sys::signal::Signal::SIGTERM;
 use serde_json::json;
 
-use super::{proxy::Proxy, rig::Cluster};
-use crate::harness::{is_alive, until};
+use super::{
+    proxy::Proxy,
+    rig::{Cluster, Member},
+};
+use crate::harness::{Api, is_alive, until};
 
 #[test]
 #[ignore = "needs etcd"]
@@ -120,4 +123,52 @@ fn after_a_restore_every_copy_of_the_store_is_as_etcd_has_it() {
     assert_eq!(cluster.until_status(1, "it leads", |_| true).tasks.total(), 22);
     let name = |id| cluster.api(1).task(id).name.unwrap();
     assert!(name(Id(1)) == "backed up" && new.iter().all(|id| name(*id) == "new"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_copy_from_before_a_restore_is_not_taken_for_a_snapshot_with_the_same_number() {
+    let mut cluster = Cluster::on_lone_members(1, 2 << 30);
+    cluster.more = "quota = '4M'".into();
+    cluster.add_nodes(1);
+    cluster.nodes[0].end(SIGTERM);
+    let [backup, kept] = ["backup", "kept"].map(|name| cluster.folder.path().join(name));
+    let copy_etcd = |member: &mut Member, from: &Path, to: &Path| {
+        member.kill();
+        _ = fs::remove_dir_all(to);
+        assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+        member.start();
+        member.until_up();
+    };
+    let last_number = |member: &Member, table: &str| {
+        let key = member.keys(table).pop_last()?.0;
+        key[table.len()..].split('/').next()?.parse::<u64>().ok()
+    };
+    let data = cluster.etcd[0].folder.clone();
+    copy_etcd(&mut cluster.etcd[0], &data, &backup);
+
+    // Alpha's history ends in a snapshot.
+    cluster.nodes[0].resume();
+    let add =
+        |api: Api, name, size| api.add(json!({"command": "true", "name": name, "at": "1d", "stdin": "x".repeat(size)}));
+    let ids = [1, 1, 1, 1, 100_000].map(|size| add(cluster.api(0), "kept", size));
+    let is_cut = || cluster.etcd[0].keys("duly/log/").keys().all(|key| !key.contains("/00000000000000000001/0"));
+    until("a snapshot has replaced the log", || is_cut().then_some(()));
+    cluster.nodes[0].end(SIGTERM);
+    let snapshot = last_number(&cluster.etcd[0], "duly/pages/");
+    copy_etcd(&mut cluster.etcd[0], &data, &kept);
+
+    // Beta's history starts from the same backup, and is as long.
+    copy_etcd(&mut cluster.etcd[0], &backup, &data);
+    cluster.add_node();
+    cluster.leader(1);
+    while last_number(&cluster.etcd[0], "duly/log/") < snapshot {
+        add(cluster.api(1), "forgotten", 1);
+    }
+    cluster.nodes[1].end(SIGTERM);
+
+    copy_etcd(&mut cluster.etcd[0], &kept, &data);
+    cluster.nodes[1].resume();
+    cluster.leader(1);
+    assert_eq!(ids.map(|id| cluster.api(1).task(id).name.unwrap()), ["kept"; 5]);
 }
