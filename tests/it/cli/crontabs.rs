@@ -31,6 +31,18 @@ fn a_changed_line_is_refused_until_it_is_to_replace_its_old_schedule() {
 }
 
 #[test]
+fn a_moved_line_is_refused_even_if_a_new_line_has_taken_its_old_times() {
+    check(
+        r"$ echo '0 1 1 1 * archive /a' | duly schedule import > /dev/null 2>&1
+          $ printf '0 1 1 1 * archive /b\n0 2 1 1 * archive /a\n' > new; duly schedule import new 2>&1 | grep 'not taken'
+          new:2: not taken: …archive /a…
+          $ duly schedule ls | grep -o 'archive /.' | sort
+          archive /a
+          archive /b",
+    );
+}
+
+#[test]
 fn importing_again_does_not_undo_a_change_to_a_schedule() {
     check(
         r"$ echo '@yearly report' > tab; duly schedule import tab > /dev/null 2>&1

@@ -1,12 +1,9 @@
 //! Matching the lines of a crontab with the schedules that an earlier import made.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use crate::{
-    model::{
-        Command, JobSpec, Owner,
-        crontab::{CrontabLine, program_in_name},
-    },
+    model::{Command, JobSpec, Owner, crontab::program_in_name},
     protocol::api::ScheduleView,
 };
 
@@ -19,50 +16,38 @@ pub enum Match {
     Edited(ScheduleView),
 }
 
-pub struct Earlier {
-    /// The schedules whose names the crontab's lines have.
-    named: HashMap<(Owner, String), ScheduleView>,
-    /// The other imported schedules, by owner and program.
-    lineless: BTreeMap<(Owner, String), Vec<ScheduleView>>,
-}
-
-impl Earlier {
-    pub fn new<'a>(schedules: Vec<ScheduleView>, entries: impl Iterator<Item = (Owner, &'a CrontabLine)>) -> Self {
-        let mut others: BTreeMap<_, _> =
-            schedules.into_iter().map(|known| ((known.owner.clone(), known.name.clone()), known)).collect();
-        let named =
-            entries.filter_map(|(owner, entry)| others.remove_entry(&(owner, entry.job.name.clone()?))).collect();
-        let mut lineless = BTreeMap::<_, Vec<_>>::new();
-        for ((owner, name), known) in others {
-            if let Some(program) = program_in_name(&name) {
-                lineless.entry((owner, program.into())).or_default().push(known);
+/// A match for each line, and the imported schedules that are left over. No schedule is matched with two lines.
+///
+/// All lines are tried by name first, then by command, and only then by their times. So a new line that runs at a moved
+/// line's old times does not take that line's schedule.
+pub fn match_lines(lines: &[(Owner, &JobSpec)], schedules: Vec<ScheduleView>) -> (Vec<Match>, Vec<ScheduleView>) {
+    let mut left = BTreeMap::from_iter(schedules.into_iter().map(|old| ((old.owner.clone(), old.name.clone()), old)));
+    let name = |job: &JobSpec| job.name.clone().unwrap_or_default();
+    let mut matches = Vec::from_iter(lines.iter().map(|(owner, job)| match left.remove(&(owner.clone(), name(job))) {
+        Some(old) if old.digest == job.digest().to_string() => Match::Same,
+        Some(old) => Match::Differs(old),
+        None => Match::New,
+    }));
+    let mut left = Vec::from_iter(left.into_values().filter(|old| program_in_name(&old.name).is_some()));
+    for is_alike in [has_same_script, has_same_times] {
+        for ((owner, job), found) in lines.iter().zip(&mut matches).filter(|(_, found)| matches!(found, Match::New)) {
+            let name = name(job);
+            let is_edit = |old: &ScheduleView| {
+                old.owner == *owner && program_in_name(&old.name) == program_in_name(&name) && is_alike(old, job)
+            };
+            if let Some(index) = left.iter().position(is_edit) {
+                *found = Match::Edited(left.remove(index));
             }
         }
-        Self { named, lineless }
     }
+    (matches, left)
+}
 
-    /// No schedule is matched with two lines.
-    pub fn take(&mut self, owner: &Owner, job: &JobSpec) -> Match {
-        let name = job.name.clone().unwrap_or_default();
-        match self.named.remove(&(owner.clone(), name.clone())) {
-            Some(known) if known.digest == job.digest().to_string() => Match::Same,
-            Some(known) => Match::Differs(known),
-            None => self.take_edited(owner, &name, job).map_or(Match::New, Match::Edited),
-        }
-    }
+fn has_same_script(old: &ScheduleView, job: &JobSpec) -> bool {
+    let script = |command: &Option<Command>| command.as_ref().and_then(|command| command.words().last().cloned());
+    script(&old.command) == script(&job.tasks[0].command)
+}
 
-    /// One that runs the same program, with the same command or at the same times.
-    fn take_edited(&mut self, owner: &Owner, name: &str, job: &JobSpec) -> Option<ScheduleView> {
-        let candidates = self.lineless.get_mut(&(owner.clone(), program_in_name(name)?.into()))?;
-        let script = |command: &Option<Command>| command.as_ref().and_then(|command| command.words().last().cloned());
-        let same_command = candidates.iter().position(|known| script(&known.command) == script(&job.tasks[0].command));
-        let same_times = || candidates.iter().position(|known| Some(&known.schedule) == job.schedule.as_ref());
-        same_command.or_else(same_times).map(|place| candidates.remove(place))
-    }
-
-    /// The owner's imported schedules that no line was matched with.
-    pub fn unmatched(&self, owner: &Owner) -> Vec<&str> {
-        let all = self.lineless.values().flatten();
-        all.filter(|known| known.owner == *owner).map(|known| known.name.as_str()).collect()
-    }
+fn has_same_times(old: &ScheduleView, job: &JobSpec) -> bool {
+    Some(&old.schedule) == job.schedule.as_ref()
 }

@@ -14,7 +14,7 @@ use hyper::Method;
 use nix::unistd::{User, geteuid};
 use serde_json::json;
 
-use self::earlier::{Earlier, Match};
+use self::earlier::{Match, match_lines};
 use super::schedule;
 use crate::{
     cli::{
@@ -76,14 +76,15 @@ pub fn main(Options { file, system, replace, keep_both, dry_run, json }: Options
     let Status { user: caller, .. } = client.fetch(&Request::get("/v1/status"))?;
     let Schedules { schedules } = client.fetch(&Request::get("/v1/schedules"))?;
     let owner_of = |entry: &CrontabLine| entry.user.as_deref().map_or(caller.clone(), Owner::from);
-    let mut earlier = Earlier::new(schedules, entries.iter().map(|entry| (owner_of(entry), entry)));
+    let lines = Vec::from_iter(entries.iter().map(|entry| (owner_of(entry), &entry.job)));
+    let (matches, unmatched) = match_lines(&lines, schedules);
     let mut table = Table::new(&["LINE", "", "NAME", "OWNER", "SCHEDULE", "COMMAND"]);
     let (mut taken, mut records, mut added, mut replaced) = (Vec::new(), Vec::new(), 0, 0);
-    for entry in entries {
+    for (entry, found) in entries.into_iter().zip(matches) {
         let owner = owner_of(&entry);
         let column = (!system).then(|| host::user_column(&entry)).flatten();
         let column = column.map(|user| format!("it seems to name the user {user} before its command; pass --system"));
-        let found = match earlier.take(&owner, &entry.job) {
+        let found = match found {
             Match::Edited(_) if keep_both => Match::New,
             found => found,
         };
@@ -130,10 +131,8 @@ pub fn main(Options { file, system, replace, keep_both, dry_run, json }: Options
         note!("{name}:{line}: not taken: {}", printable(fault));
     }
     // A user has one crontab, but the system has many.
-    if let names @ [_, ..] = &earlier.unmatched(&caller)[..]
-        && !system
-    {
-        let names = joined(names.iter().map(|name| printable(name)), " ");
+    let names = joined(unmatched.iter().filter(|old| old.owner == caller).map(|old| printable(&old.name)), " ");
+    if !names.is_empty() && !system {
         note!("Some imported schedules have no line here, and still fire. To remove them: duly schedule rm {names}");
     }
     let added = count(added, "schedule") + &joined((replaced > 0).then(|| format!(", with {replaced} replaced")), "");
