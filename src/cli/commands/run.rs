@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     io::{self, ErrorKind, IsTerminal},
     os::unix::{ffi::OsStrExt, process::CommandExt},
     process::{Command, ExitCode},
@@ -20,7 +21,7 @@ use crate::{
         complain, is_closed_pipe,
         render::{describe, output::note},
     },
-    model::{Duration, Id, Outcome, TaskSpec, WallTime, printable},
+    model::{Duration, Id, Outcome, Raw, TaskSpec, WallTime, printable},
     protocol::api::{AttemptView, TaskView, Wait, Waited},
 };
 
@@ -61,10 +62,10 @@ fn run_inside(task: TaskSpec) -> Result<u8> {
     let words = task.command.expect("run takes a command").argv().into_owned();
     let mut command = Command::new(words[0].as_os_str());
     command.args(words[1..].iter().map(|word| word.as_os_str()));
-    command.envs(task.env.iter().flat_map(|env| env.variables()).map(|(name, value)| (name, OsStr::from_bytes(value))));
-    if let Some(cwd) = &task.cwd {
-        command.current_dir(cwd.as_os_str());
+    if let Some(cwd) = task.cwd.as_ref().map(Raw::as_os_str) {
+        command.current_dir(cwd).envs(fs::canonicalize(cwd).map(|folder| ("PWD", folder)));
     }
+    command.envs(task.env.iter().flat_map(|env| env.variables()).map(|(name, value)| (name, OsStr::from_bytes(value))));
     let error = command.exec();
     note!("duly: cannot start {:?}: {error}", words[0].lossy());
     Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START })

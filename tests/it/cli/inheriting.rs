@@ -68,6 +68,8 @@ fn pwd_names_the_tasks_folder_and_keeps_a_link_that_leads_there() {
          /…/link
          $ cd link && export PWD && duly run --cwd sub -- printenv PWD
          /…/real/sub
+         $ export PWD && duly run -- duly run --cwd real/sub -- printenv PWD
+         /…/real/sub
          $ duly run -e PWD=stated -- printenv PWD
          stated",
     );
