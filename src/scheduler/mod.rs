@@ -181,7 +181,7 @@ impl Scheduler {
     pub fn run_schedule(&mut self, ticket: Ticket, owner: &Owner, name: &str, now: Now) {
         let Self { settings, lifecycle, intake, schedules, .. } = self;
         let submit = |job, lifecycle: &mut _| intake.submit(Some(ticket), job, settings, lifecycle, now);
-        if let Err(refusal) = schedules.run(owner, name, lifecycle, submit) {
+        if let Err(refusal) = schedules.run(owner, name, lifecycle, now, submit) {
             lifecycle.out.act(Action::Submitted(ticket, Err(refusal)));
         }
     }

@@ -3,10 +3,14 @@
 use std::{env, sync::Arc};
 
 use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
 use nix::sys::stat::{Mode, umask};
 
 use super::process_limits;
-use crate::model::{At, Env, JobSpec, Raw, TaskSpec, WallTime};
+use crate::{
+    cli::client::address::Address,
+    model::{At, Env, JobSpec, Raw, TaskSpec, WallTime},
+};
 
 pub fn complete_task(task: &mut TaskSpec) -> Result<()> {
     inherit(task, false)?;
@@ -17,6 +21,13 @@ pub fn complete_job(job: &mut JobSpec) -> Result<()> {
     let scheduled = job.schedule.is_some();
     inherit(&mut job.defaults, scheduled)?;
     [&mut job.defaults].into_iter().chain(&mut job.tasks).try_for_each(|task| localise(task, scheduled))
+}
+
+/// Gives a schedule the zone that `TZ` names, unless it has its own. A shared daemon keeps to the machine's, as cron does.
+pub fn set_time_zone(job: &mut JobSpec, daemon: &Address) {
+    if job.schedule.is_some() && job.timezone.is_none() && matches!(daemon, Address::Own(_)) {
+        job.timezone = env::var_os("TZ").and_then(|_| Some(TimeZone::try_system().ok()?.iana_name()?.into()));
+    }
 }
 
 fn inherit(task: &mut TaskSpec, scheduled: bool) -> Result<()> {

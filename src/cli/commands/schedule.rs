@@ -64,7 +64,7 @@ pub struct Add {
     name: String,
     /// Five cron fields, or six with seconds first, or @daily and its kin, or "@every 90s"
     cron: String,
-    /// The zone of its times, such as Europe/Berlin [default: the machine's]
+    /// The zone of its times, such as Europe/Berlin [default: the machine's, or $TZ with your own daemon]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// What a firing does while the last run is unfinished [default: wait]
@@ -112,7 +112,7 @@ pub struct Run {
 pub struct Next {
     /// Cron times, as for `schedule add`
     cron: String,
-    /// The zone of its times [default: the machine's]
+    /// The zone of its times [default: $TZ, or else the machine's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// Start after this time; without an offset, it is in that zone [default: now]
@@ -152,6 +152,7 @@ fn add(Add { name, cron, timezone, overlap, no_catch_up, format, task }: Add, cl
     let (name, schedule, catch_up) = (Some(name), Some(cron), no_catch_up.then_some(false));
     let mut job = JobSpec { name, schedule, timezone, overlap, catch_up, tasks: vec![task], ..JobSpec::default() };
     origin::complete_job(&mut job)?;
+    origin::set_time_zone(&mut job, &client.address);
     announce(client, &client.call(&Request::post("/v1/jobs").json(&job).within_limit()?)?, format)
 }
 

@@ -37,7 +37,8 @@ pub fn main(Options { file, key, submitting }: Options, client: &Client) -> Resu
     let answer = with_job(&file, |job| {
         scheduled = job.schedule.is_some();
         ensure!(!(scheduled && submitting.wait), "this job has a `schedule`, so there is no end to --wait for");
-        let job = JobSpec { key: key.or(job.key), ..job };
+        let mut job = JobSpec { key: key.or(job.key), ..job };
+        origin::set_time_zone(&mut job, &client.address);
         submitting.send(client, Request::post("/v1/jobs").json(&job))
     })?;
     if scheduled {

@@ -33,6 +33,17 @@ impl Schedule {
         self.submission.footprint.memory.scaled(2.0)
     }
 
+    /// The job for a run that starts now. A time of day in a task's `at` is in the schedule's zone.
+    pub fn submission_at(&self, now: WallTime) -> Submission {
+        let mut submission = self.submission.clone();
+        for (index, task) in self.submission.tasks.iter().enumerate() {
+            if let Some(At::Clock(time)) = task.at {
+                Arc::make_mut(&mut submission.tasks)[index].at = self.cron.next_time_of_day(time, now).map(At::Exact);
+            }
+        }
+        submission
+    }
+
     fn validate(owner: Owner, spec: Arc<JobSpec>) -> Result<Self, Refusal> {
         // The job is also copied to be validated, and is stored whole as one record.
         let Footprint { memory, stored, .. } = Footprint::of(&spec.defaults, &spec.tasks, MAX_MEMORY);

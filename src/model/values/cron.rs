@@ -48,6 +48,13 @@ impl Cron {
         Some(WallTime(self.zone.to_timestamp(civil).ok()?.as_microsecond()))
     }
 
+    /// When the zone's clocks next show this time of day. The minute that is under way still means today.
+    pub fn next_time_of_day(&self, time: chrono::NaiveTime, now: WallTime) -> Option<WallTime> {
+        let today = self.zone.to_datetime(Timestamp::from_microsecond(now.0).ok()?).date();
+        let on = |day: jiff::civil::Date| self.local_time(&format!("{day}T{time}"));
+        on(today).filter(|moment| *moment + Duration::MINUTE > now).or_else(|| on(today.tomorrow().ok()?))
+    }
+
     /// With the offset that the zone has then.
     pub fn rfc3339(&self, time: WallTime) -> String {
         let moment = Timestamp::from_second(time.utc().timestamp()).unwrap_or(Timestamp::MAX);

@@ -127,6 +127,7 @@ impl Schedules {
         owner: &Owner,
         name: &str,
         lifecycle: &mut Lifecycle,
+        now: Now,
         submit: impl Submit,
     ) -> Result<(), Refusal> {
         self.change(owner, name, lifecycle, |recurring, lifecycle| match recurring.in_the_way(lifecycle) {
@@ -134,7 +135,7 @@ impl Schedules {
                 let message = format!("the schedule's last run, job {job}, is unfinished, and its runs do not overlap");
                 Err(Refusal::new(Code::Conflict, message))
             }
-            None => recurring.submit(lifecycle, submit),
+            None => recurring.submit(lifecycle, now, submit),
         })?
     }
 
@@ -234,15 +235,15 @@ impl Recurring {
 
     fn start(&mut self, lifecycle: &mut Lifecycle, now: Now, submit: impl Submit) {
         self.firings.pending = false;
-        if let Err(refusal) = self.submit(lifecycle, submit) {
+        if let Err(refusal) = self.submit(lifecycle, now, submit) {
             let detail = format!("could not submit its job: {refusal}");
             tell(&self.schedule.submission.owner, &self.schedule.name, Topic::Refused, detail, lifecycle, now);
         }
     }
 
-    fn submit(&mut self, lifecycle: &mut Lifecycle, mut submit: impl Submit) -> Result<(), Refusal> {
+    fn submit(&mut self, lifecycle: &mut Lifecycle, now: Now, mut submit: impl Submit) -> Result<(), Refusal> {
         let runs = &mut self.firings.runs;
-        runs.push(submit(self.schedule.submission.clone(), lifecycle)?);
+        runs.push(submit(self.schedule.submission_at(now.wall), lifecycle)?);
         runs.drain(..runs.len().saturating_sub(RUNS_REMEMBERED));
         Ok(())
     }

@@ -13,7 +13,7 @@ fn a_schedule_fires_with_only_the_lasting_part_of_the_environment() {
            [][C]
            $ duly schedule pause 'a/b c'; duly schedule ls; duly schedule resume 'a/b c'; duly schedule rm 'a/b c'; duly schedule ls
            Paused "a/b c".
-           NAME…a/b c * * * * * * paused…
+           NAME…a/b c * * * * * * UTC paused…
            Resumed "a/b c".
            Removed "a/b c".
            No schedules.…
@@ -21,6 +21,33 @@ fn a_schedule_fires_with_only_the_lasting_part_of_the_environment() {
            duly: …absent…
            duly: …has "25" for the hour…
            1"#,
+    );
+}
+
+#[test]
+fn a_schedule_of_the_users_own_daemon_is_in_the_zone_of_the_shell_that_adds_it() {
+    let shell = Shell::new();
+    shell.write("job.toml", "name = 'filed'\nschedule = '0 9 1 1 *'\n[[tasks]]\ncommand = 'true'");
+    shell.check(&format!(
+        r#"$ export TZ=Asia/Kathmandu; {{ duly schedule add typed '0 9 1 1 *' true; duly submit job.toml; }} 2>&1 | grep next
+           Schedule "typed" fires next at …09:00….
+           Schedule "filed" fires next at …09:00….
+           $ TZ=Asia/Kathmandu duly schedule add stated '0 9 1 1 *' --timezone UTC true 2>&1 | grep next
+           Schedule "stated" fires next at …14:45….
+           $ TZ=Asia/Kathmandu '{}' --socket .local/state/duly/duly.sock schedule add shared @yearly true > /dev/null 2>&1
+           $ duly schedule ls | grep -c Kathmandu
+           2"#,
+        crate::harness::binary()
+    ));
+}
+
+#[test]
+fn a_clock_time_in_a_schedule_is_in_the_schedules_zone() {
+    check(
+        "$ duly schedule add s @yearly --timezone Asia/Kathmandu --at 09:00 true 2> /dev/null; duly schedule run s
+         1
+         $ duly show 2 | grep '^at'
+         at …03:15…",
     );
 }
 
