@@ -34,7 +34,7 @@ pub enum Action {
     /// `None` gives it back its full speed.
     Throttle(Node, AttemptId, Option<Throttle>),
     Cancel(Node, AttemptId),
-    /// The logs of a removed task, whose last attempt this was.
+    /// The logs of this attempt, and of all earlier ones of its task.
     RemoveLogs(AttemptId),
     /// For a runner that may have missed some of those: the ranges of ids whose logs are not wanted.
     SweepLogs(Node, Vec<(Id, Id)>),

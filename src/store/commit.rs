@@ -111,6 +111,9 @@ impl<'a> Resolver<'a> {
             Change::Progress(id, progress) => self.put(keys::status(keys::task(id)), &progress),
             Change::Attempt(attempt) => self.replace(keys::attempt(attempt.id), &attempt)?,
             Change::RemoveAttempt(id) => self.delete(keys::attempt(id))?,
+            Change::RemoveAttemptsUpTo(last) => {
+                self.delete_range(keys::attempt(AttemptId::new(last.task, 0)), keys::attempt(last))?;
+            }
             Change::RemoveTask(id) => {
                 self.release(id)?;
                 self.delete(keys::task(id))?;

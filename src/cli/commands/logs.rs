@@ -62,7 +62,9 @@ pub fn main(options: Options, client: &Client) -> Result<()> {
 
 fn job(client: &Client, options: &Options, missing: &mut u64) -> Result<()> {
     let has_log = |task: &&TaskView| {
-        task.attempts.len() >= options.attempt.unwrap_or(1) as usize || options.follow && !task.state.has_ended()
+        let mut numbers = task.attempts.iter().map(|attempt| attempt.number);
+        numbers.any(|number| options.attempt.is_none_or(|wanted| wanted == number))
+            || options.follow && !task.state.has_ended()
     };
     let mut out = output::unbuffered(io::stdout())?;
     ls::each_page(client, ListQuery { job: Some(options.id), ..ListQuery::default() }, |_, page| {

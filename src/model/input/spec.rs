@@ -61,7 +61,7 @@ task_spec! {
     kill_grace: Duration,
     /// Expected run time, as a hint. Default: learned from earlier runs.
     estimate: Duration,
-    /// Further attempts after a failure; over 10,000 counts as 10,000. Default: 0.
+    /// Further attempts after a failure. Default: 0.
     retries: u32,
     /// The pause before the first retry; it doubles each time, up to an hour. Default: 10s.
     backoff: Duration,

@@ -16,8 +16,6 @@ pub const MAX_JOB_TASKS: usize = 1_000_000;
 /// For names, keys, locks and labels.
 const MAX_LABEL: usize = 1024;
 const MAX_LOCKS: usize = 100;
-/// Every attempt keeps a record and a log. A larger number is not refused, since people write one to mean "keep trying".
-const MAX_RETRIES: u32 = 10_000;
 /// Linux refuses a longer argument or variable.
 const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 
@@ -321,7 +319,7 @@ fn new_task(spec: TaskSpec, names: &Names) -> Result<NewTask, String> {
         locks,
         cap: spec.cap,
         estimate: spec.estimate,
-        retries: spec.retries.unwrap_or(0).min(MAX_RETRIES),
+        retries: spec.retries.unwrap_or(0),
         backoff: spec.backoff.unwrap_or(DEFAULT_BACKOFF),
         node: spec.node,
         labels,

@@ -28,6 +28,9 @@ named! {
     }
 }
 
+/// A task keeps the records and the logs of only this many of its latest attempts.
+pub const ATTEMPTS_KEPT: u32 = 100;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,

@@ -24,6 +24,8 @@ pub enum Change {
     Progress(Id, Progress),
     Attempt(Box<Attempt>),
     RemoveAttempt(AttemptId),
+    /// This attempt, and all earlier ones of its task.
+    RemoveAttemptsUpTo(AttemptId),
     /// With its progress and attempts. It need not exist.
     RemoveTask(Id),
     Key(Key),

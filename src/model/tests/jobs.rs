@@ -134,12 +134,3 @@ fn a_job_reads_the_same_in_every_form_however_it_was_saved() {
         }
     }
 }
-
-#[test]
-fn retries_are_bounded() {
-    for (written, kept) in [(10_000_u32, 10_000), (4_000_000_000, 10_000), (3, 3)] {
-        let job = read(format!("[[tasks]]\ncommand = 'false'\nretries = {written}").as_bytes()).unwrap();
-        let submission = Submission::job("owner".into(), job, false).unwrap();
-        assert_eq!(submission.tasks[0].requirements.retries, kept);
-    }
-}

@@ -7,8 +7,8 @@ use super::{
     state::Lifecycle,
 };
 use crate::model::{
-    Attempt, AttemptId, Change, Duration, End, Id, Incarnation, Node, Now, Outcome, Placement, Progress, State,
-    SteadyTime, Topic, WallTime,
+    ATTEMPTS_KEPT, Attempt, AttemptId, Change, Duration, End, Id, Incarnation, Node, Now, Outcome, Placement, Progress,
+    State, SteadyTime, Topic, WallTime,
 };
 
 const LONGEST_BACKOFF: Duration = Duration::HOUR;
@@ -140,6 +140,11 @@ impl Attempts {
         lifecycle.out.act(Action::Count(Metric::Finished(end.outcome, end.ran)));
         if end.outcome != Outcome::Spawn || !move_elsewhere(id.task, &attempt.placement.node, &end, lifecycle, now) {
             conclude(id.task, &end, lifecycle, now);
+        }
+        if id.number > ATTEMPTS_KEPT {
+            let too_old = AttemptId::new(id.task, id.number - ATTEMPTS_KEPT);
+            lifecycle.out.change(Change::RemoveAttemptsUpTo(too_old));
+            lifecycle.out.act(Action::RemoveLogs(too_old));
         }
         let started_at = started_at.unwrap_or(attempt.started_at);
         lifecycle.out.change(Change::Attempt(Attempt { started_at, end: Some(end), ..attempt }.into()));

@@ -38,6 +38,9 @@ impl Disk {
                 attempts.push(*attempt);
             }
             Change::RemoveAttempt(id) => self.tasks.get_mut(&id.task).unwrap().2.retain(|stored| stored.id != id),
+            Change::RemoveAttemptsUpTo(last) => {
+                self.tasks.get_mut(&last.task).unwrap().2.retain(|stored| stored.id.number > last.number);
+            }
             Change::RemoveTask(id) => _ = self.tasks.remove(&id),
             Change::Schedule(owner, spec) => {
                 self.schedules.entry((owner, spec.name.clone().unwrap())).or_default().0 = spec.clone();

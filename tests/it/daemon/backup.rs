@@ -82,7 +82,7 @@ fn a_file_with_a_fault_anywhere_imports_nothing() {
         (export.replace("echo $A", ""), "request:7: the task has an empty command"),
         (export.replacen("\"after\":[2]", "\"after\":[4]", 1), "cycle"),
         (export.replace("\"id\":5", "\"id\":4"), "out of order"),
-        (export.replace("\"attempts\":[{\"number\":1,", "\"attempts\":[{\"number\":4294967295,"), "numbered from 1"),
+        (export.replace("\"attempts\":[{\"number\":1,", "\"attempts\":[{\"number\":4294967295,"), "misnumbered"),
         (export.replace("\"version\":2", "\"version\":3"), "version 3"),
         ("{\"command\":\"true\"}".into(), "not what `duly export` writes"),
     ] {

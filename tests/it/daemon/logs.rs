@@ -108,3 +108,19 @@ fn a_task_that_is_imported_on_another_machine_shows_that_its_log_is_not_there() 
     socket.read_to_string(&mut answer).unwrap();
     assert!(!answer.ends_with("\r\n0\r\n\r\n"), "{answer}");
 }
+
+#[test]
+fn a_task_that_is_retried_without_end_keeps_only_its_latest_attempts_and_their_logs() {
+    let daemon = Daemon::start("");
+    let command = "echo $DULY_ATTEMPT; test $DULY_ATTEMPT = 104";
+    let id = daemon.add(json!({ "command": command, "retries": 4_000_000_000u32, "backoff": "0s" }));
+    let numbers = |daemon: &Daemon| Vec::from_iter(daemon.finished(id).attempts.iter().map(|attempt| attempt.number));
+    assert_eq!(numbers(&daemon), Vec::from_iter(5..=104));
+    until("the oldest logs are gone", || (log_files(&daemon, id.0).len() == 100).then_some(()));
+    daemon.get(&format!("/v1/tasks/{id}/log?attempt=4")).refused(404, "no longer kept");
+    assert_eq!(daemon.get(&format!("/v1/tasks/{id}/log?attempt=5")).text(), "5\n");
+
+    let other = Daemon::start("");
+    other.send("POST /v1/import", daemon.get("/v1/export").body).ok::<Imported>();
+    assert_eq!(numbers(&other), numbers(&daemon));
+}

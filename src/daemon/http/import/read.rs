@@ -16,6 +16,8 @@ use crate::{
 
 /// Above this, an id is no longer exact in every language that reads JSON.
 const HIGHEST_ID: Id = Id(1 << 52);
+/// It leaves room to count further attempts.
+const HIGHEST_ATTEMPT: u32 = u32::MAX / 2;
 
 /// A job or a single task.
 pub struct Unit {
@@ -105,8 +107,9 @@ impl Reader {
                 if task.job != self.job.as_ref().map(|job| job.id) || is_foreign {
                     return Err(fault(number, format!("task {} is not with its job", task.id)));
                 }
-                if task.attempts.iter().zip(1..).any(|(attempt, place)| attempt.number != place) {
-                    return Err(fault(number, format!("the attempts of task {} are not numbered from 1", task.id)));
+                let first = task.attempts.first().map_or(1, |attempt| attempt.number).clamp(1, HIGHEST_ATTEMPT);
+                if task.attempts.iter().zip(first..).any(|(attempt, expected)| attempt.number != expected) {
+                    return Err(fault(number, format!("the attempts of task {} are misnumbered", task.id)));
                 }
                 if let Some(environment) = task.environment {
                     let unknown = || fault(number, format!("there is no environment {environment} before this"));
@@ -198,7 +201,7 @@ fn history(task: &mut ExportedTask, hold: bool, now: Now) -> (Progress, Vec<Atte
     let mut progress = Progress {
         state: task.state,
         delay: task.delay,
-        attempts: task.attempts.len() as u32,
+        attempts: task.attempts.last().map_or(0, |attempt| attempt.number),
         failures: task.failures,
         late: task.late,
         lost_dependency: Some(task.lost_dependency),
