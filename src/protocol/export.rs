@@ -65,6 +65,12 @@ pub struct ExportedTask {
     pub lost_dependency: bool,
     /// The number of its base environment.
     pub environment: Option<u64>,
+    /// An earlier task in the file that has the same `env`, which `spec` then leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env_from: Option<Id>,
+    /// The same for `stdin`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin_from: Option<Id>,
     pub state: State,
     pub queue: Queue,
     /// When it entered that state or, while it is waiting, the earliest that it may be queued.

@@ -7,7 +7,7 @@ use super::{
     views,
 };
 use crate::{
-    model::{Digest, Id, Now, Refusal, Selection},
+    model::{Blob, Digest, Env, Id, Now, Refusal, Selection},
     protocol::export::{ExportedJob, ExportedTask, Line, VERSION},
     scheduler::{Queries, TaskStatus},
     store::{Blobs, Store, Stored},
@@ -15,6 +15,8 @@ use crate::{
 
 /// A piece ends with the task that takes it past this size.
 const PIECE: usize = 256 << 10;
+/// An `env` or a `stdin` of up to this many bytes is repeated in each task that has it.
+const SHORT: usize = 256;
 
 pub async fn export(call: Call) -> Answer {
     respond(call, false).await
@@ -47,6 +49,9 @@ enum Stage {
 #[derive(Default)]
 struct Written {
     environments: HashMap<Digest, u64>,
+    /// For each long `env` and `stdin`, the task whose line holds it.
+    envs: HashMap<Digest, Id>,
+    inputs: HashMap<Digest, Id>,
     job: Option<Id>,
 }
 
@@ -154,6 +159,10 @@ impl Written {
                 }
             }
         });
+        let env_from = task.exec.env.as_ref().and_then(|Env(blob)| first_holder(&mut self.envs, blob, status.id));
+        let stdin_from = task.exec.stdin.as_ref().and_then(|blob| first_holder(&mut self.inputs, blob, status.id));
+        task.exec.env.take_if(|_| env_from.is_some());
+        task.exec.stdin.take_if(|_| stdin_from.is_some());
         let exported = ExportedTask {
             id: status.id,
             job: task.header.job,
@@ -163,6 +172,8 @@ impl Written {
             spec: task.spec(),
             lost_dependency: status.progress.has_lost_dependency() || progress.has_lost_dependency(),
             environment,
+            env_from,
+            stdin_from,
             state: progress.state,
             queue: progress.queue,
             since: now.wall_of(progress.since),
@@ -175,4 +186,9 @@ impl Written {
         append_line(&Line::Task(exported.into()), lines);
         Ok(())
     }
+}
+
+/// The earlier task whose line holds this blob. If there is none, `task` becomes its holder.
+fn first_holder(holders: &mut HashMap<Digest, Id>, blob: &Blob, task: Id) -> Option<Id> {
+    (blob.bytes().len() > SHORT).then(|| *holders.entry(blob.digest()).or_insert(task)).filter(|first| *first != task)
 }

@@ -91,3 +91,34 @@ fn a_file_with_a_fault_anywhere_imports_nothing() {
     assert_eq!(new.status().tasks.total(), 0);
     assert_eq!(import(&new, &format!("\u{feff}{}", export.replace('\n', "\r\n\r\n"))), (4, 1, 0, false));
 }
+
+#[test]
+fn an_export_holds_the_input_and_variables_that_tasks_share_once() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    let (stdin, env) = ("input".repeat(20_000), json!({ "A": "a".repeat(50_000) }));
+    let defaults = json!({ "command": "echo ${#A} $(wc -c)", "stdin": stdin, "env": env, "at": "1h" });
+    old.submit(json!({ "defaults": defaults, "tasks": vec![json!({}); 50] }));
+    let export = old.get("/v1/export").text();
+    assert!(export.len() < 300_000, "{} bytes", export.len());
+
+    new.send("POST /v1/import", export.replace("\"stdin_from\":2", "\"stdin_from\":9")).refused(400, "no task 9");
+    assert_eq!(import(&new, &export), (50, 0, 0, false));
+    new.post("/v1/tasks/51/edit", json!({ "at": "now" })).ok::<Value>();
+    assert_eq!(new.log(new.finished(Id(51)).id), "50000 100000\n");
+}
+
+#[test]
+fn a_job_that_edits_have_taken_past_the_limit_on_memory_is_still_imported() {
+    let (old, new) = (Daemon::start(""), Daemon::start(""));
+    let locks = Vec::from_iter((0..100).map(|lock| lock.to_string()));
+    old.submit(json!({ "tasks": [{ "command": "x", "at": "1h", "locks": locks }] }));
+    let export = old.get("/v1/export").text();
+    let line = export.lines().find(|line| line.starts_with("{\"task\"")).unwrap();
+    let mut task: Value = serde_json::from_str(line).unwrap();
+    let with_own_priority = |id: u64| {
+        (task["task"]["id"], task["task"]["spec"]["priority"]) = (json!(id), json!(id));
+        format!("{task}\n")
+    };
+    let tasks = String::from_iter((2..3_502).map(with_own_priority));
+    assert_eq!(import(&new, &export.replace(line, &tasks)), (3_500, 0, 0, false));
+}

@@ -126,3 +126,24 @@ fn running_tasks_hold_the_input_and_variables_that_they_share_once() {
         (!open.any(|target| target.to_string_lossy().contains("memfd:stdin"))).then_some(())
     });
 }
+
+#[test]
+fn an_import_that_would_become_too_large_is_refused_before_it_adds_anything() {
+    let daemon = Daemon::start("");
+    let import = |lines: String| {
+        daemon.send("POST /v1/import", format!("{{\"duly_export\":{{\"version\":2}}}}\n{lines}\n{{\"end\":{{}}}}"))
+    };
+    let schedule = |job: Value| format!("{}\n", json!({ "schedule": { "owner": "a", "paused": false, "job": job } }));
+    let tiny_tasks = schedule(json!({ "tasks": [] })).replace("[]", &format!("[{}{{}}]", "{},".repeat(2_000_000)));
+    import(tiny_tasks).refused(400, "request:2: the line would take more than the limit of 850M");
+
+    // Each of these counts as half of the limit.
+    let locks = Vec::from_iter((0..100).map(|lock| lock.to_string()));
+    let mut large = job(json!({ "command": "x", "locks": locks }), 900, |n| json!({ "priority": n }));
+    let named = |name| {
+        (large["name"], large["schedule"]) = (json!(name), json!("@yearly"));
+        schedule(large.clone())
+    };
+    import(["a", "b", "c"].map(named).concat()).refused(400, "request:3: one owner's schedules");
+    assert_eq!(daemon.get("/v1/schedules").ok::<Value>()["schedules"], json!([]));
+}

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     daemon::process::service,
-    model::{Id, Refusal, Size, Submission, Target},
+    model::{Id, Refusal, Size, Submission, Target, catch_panic},
     protocol::api::Imported,
     scheduler::Accepted,
     store::Store,
@@ -27,7 +27,7 @@ pub async fn import(mut call: Call) -> Answer {
     call.require_admin("import, since that makes tasks for any user")?;
     let (bytes, now) = (call.bytes(LARGEST).await?, call.ask(|core, _| Ok(core.now)).await?);
     let size = Size(bytes.len() as u64);
-    let mut contents = call.work(move |_| read::read(&bytes, now)).await?;
+    let mut contents = call.work(move |_| catch_panic(|| read::read(&bytes, now)).map_err(Refusal::invalid)?).await?;
     // An export holds nearly everything in full, and so is larger than its records.
     let _room = call.app.room.claim(size, contents.units.iter().map(|unit| unit.ids.len()).sum()).await?;
     let succeeded = std::mem::take(&mut contents.succeeded);

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use crate::{
     daemon::http::call::EXEC,
     model::{
-        Attempt, AttemptId, Digest, Duration, End, Env, Id, Import, Incarnation, JobSpec, Now, Outcome, Placement,
-        Progress, Reference, Refusal, Schedule, Size, State, Submission, Target, WallTime, dependency_order, document,
+        Attempt, AttemptId, Blob, Digest, Duration, End, Env, Id, Import, Incarnation, JobTitle, MAX_MEMORY, Now,
+        Outcome, Owner, Placement, Progress, Reference, Refusal, Schedule, Size, State, Submission, Target, WallTime,
+        check_memory, dependency_order, document, parsed_json_size,
     },
     protocol::{
         api::AttemptView,
@@ -44,6 +45,11 @@ struct Reader {
     hold: bool,
     contents: Contents,
     environments: HashMap<u64, Env>,
+    /// The `env` and the `stdin` of the tasks so far, to which later tasks may refer.
+    envs: HashMap<Id, Env>,
+    inputs: HashMap<Id, Blob>,
+    /// What each owner's schedules take in memory.
+    schedule_memory: HashMap<Owner, Size>,
     job: Option<ExportedJob>,
     /// The tasks of the unit that is being read, each with its line.
     tasks: Vec<(usize, ExportedTask)>,
@@ -54,7 +60,7 @@ struct Reader {
 
 pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
     let text = document::text(EXEC, bytes).map_err(Refusal::invalid)?;
-    let mut lines = document::lines(text).map(|(number, line)| (number, document::json(EXEC, number, line)));
+    let mut lines = document::lines(text).map(|(number, line)| (number, parse(number, line)));
     let (version, hold) = match lines.next() {
         Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION, hold }))) => (version, hold),
         Some((_, Ok(Line::DulyExport { version, .. }))) => {
@@ -66,7 +72,7 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
     };
     let mut reader = Reader { version, hold, ..Reader::default() };
     while let Some((number, line)) = lines.next() {
-        match line.map_err(Refusal::invalid)? {
+        match line? {
             Line::End {} => {
                 reader.close_unit(now)?;
                 reader.contents.units = in_dependency_order(std::mem::take(&mut reader.contents.units))?;
@@ -82,6 +88,22 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
 
 fn fault(line: usize, message: impl std::fmt::Display) -> Refusal {
     Refusal::invalid(format!("{EXEC}:{line}: {message}"))
+}
+
+fn parse(number: usize, line: &str) -> Result<Line, Refusal> {
+    check_memory("the line", parsed_json_size(line.as_bytes()), MAX_MEMORY)
+        .map_err(|refusal| fault(number, refusal))?;
+    document::json(EXEC, number, line).map_err(Refusal::invalid)
+}
+
+/// Fills a task's field from the earlier task that it names, or else remembers the field for later tasks. The error is
+/// a task that is named and has no such field.
+fn share<T: Clone>(known: &mut HashMap<Id, T>, task: Id, field: &mut Option<T>, from: Option<Id>) -> Result<(), Id> {
+    match from {
+        Some(earlier) => *field = Some(known.get(&earlier).ok_or(earlier)?.clone()),
+        None => known.extend(field.clone().map(|value| (task, value))),
+    }
+    Ok(())
 }
 
 impl Reader {
@@ -115,6 +137,9 @@ impl Reader {
                     let unknown = || fault(number, format!("there is no environment {environment} before this"));
                     task.spec.base_env = Some(self.environments.get(&environment).ok_or_else(unknown)?.clone());
                 }
+                let unknown = |id| fault(number, format!("no task {id} before this has that `env` or `stdin`"));
+                share(&mut self.envs, task.id, &mut task.spec.env, task.env_from).map_err(unknown)?;
+                share(&mut self.inputs, task.id, &mut task.spec.stdin, task.stdin_from).map_err(unknown)?;
                 if self.version == 1 && (task.periodic || task.spec.locks.is_some()) {
                     task.spec.pausable.get_or_insert(false);
                 }
@@ -122,6 +147,9 @@ impl Reader {
             }
             Line::Schedule { owner, paused, job } => {
                 let schedule = Schedule::new(owner, job.into()).map_err(|refusal| fault(number, refusal))?;
+                let memory = self.schedule_memory.entry(schedule.submission.owner.clone()).or_default();
+                *memory += schedule.memory();
+                check_memory("one owner's schedules", *memory, MAX_MEMORY).map_err(|refusal| fault(number, refusal))?;
                 self.contents.schedules.push((schedule, paused));
             }
         }
@@ -140,13 +168,9 @@ impl Reader {
         self.contents.succeeded.extend((succeeded.len() == ids.len() && !incomplete).then_some(id));
         self.contents.succeeded.extend(succeeded);
         let history = Vec::from_iter(tasks.iter_mut().map(|task| history(task, self.hold, now))).into();
-        let mut specs: Vec<_> = tasks.into_iter().map(|task| task.spec).collect();
-        let submission = match job {
-            Some(ExportedJob { name, key, .. }) => {
-                Submission::job(owner.clone(), JobSpec { name, key, tasks: specs, ..JobSpec::default() }, periodic)
-            }
-            None => Submission::task(owner.clone(), specs.remove(0), periodic),
-        };
+        let specs = Vec::from_iter(tasks.into_iter().map(|task| task.spec));
+        let title = job.map(|ExportedJob { name, key, .. }| JobTitle { name, key });
+        let submission = Submission::exported(owner.clone(), title, specs, periodic);
         let mut submission = (submission.and_then(|submission| submission.with_dependencies(after)))
             .map_err(|refusal| fault(lines[refusal.task_index.unwrap_or(0)], refusal))?;
         if submission.keys.is_empty() {
