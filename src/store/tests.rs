@@ -231,3 +231,16 @@ fn damage_is_refused_or_has_lost_nothing() {
     }
     assert!(refused >= 8, "only {refused} were refused");
 }
+
+#[test]
+fn cleared_attempts_of_format_1_are_recorded_whatever_the_digest_of_their_node() {
+    let (_root, mut writer) = fresh();
+    commit(&mut writer, [put(task(1, "x", "")), put(task(2, "x", ""))]);
+    let clearance = |(task, digest): (u64, u8)| {
+        let record = postcard::to_stdvec(&(0u32, "node", 7u64, vec![(task, 1u32)])).unwrap();
+        (Raw(keys::digested(keys::CLEARANCE, Digest([digest; 16]))), Some(Raw(record)))
+    };
+    writer.apply(Commit { sequence: 2, writes: [(1, 0), (2, u8::MAX)].map(clearance).into() }).unwrap();
+    let reopened = open(writer.store().folder()).unwrap();
+    assert_eq!([1, 2].map(|id| reopened.store().history(Id(id), None).unwrap().unwrap().attempts.len()), [1, 1]);
+}

@@ -47,6 +47,10 @@ impl View<'_> {
 
     /// The keys that start with `prefix`.
     pub fn under(&self, prefix: &[u8]) -> impl Iterator<Item = Result<(IVec, IVec)>> + use<'_> {
-        self.range(prefix, &[prefix, &[u8::MAX]].concat())
+        let end = match prefix.iter().rposition(|byte| *byte < u8::MAX) {
+            Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
+            None => vec![u8::MAX],
+        };
+        self.range(prefix, &end)
     }
 }
