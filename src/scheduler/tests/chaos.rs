@@ -6,7 +6,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{oracle::Oracle, world::*};
-use crate::{model::*, scheduler::Ticket};
+use crate::{
+    model::*,
+    scheduler::{Storage, Ticket},
+};
 
 const SETTINGS: &str =
     "cpus = 4\nmemory = '4G'\nmax_pause = '90d'\nkeep = '3h'\nresources.gpu = ['0', '1']\npeak.hours = ['01:00-03:00']";
@@ -128,14 +131,34 @@ impl Chaos {
         }
     }
 
-    /// Lets work that takes several turns go on for some of them, and then perhaps kills the daemon, even twice.
+    /// Lets work that takes several turns go on for some of them, and then perhaps fills the disk or kills the
+    /// daemon, even twice.
     fn interrupt(&mut self) {
         for _ in 0..self.rng.u8(..3) {
             (0..self.rng.u8(..8)).for_each(|_| self.world.turn());
-            self.world.recover();
-            self.world.greet();
+            if self.rng.u8(..3) == 0 {
+                self.fill_disk();
+            } else {
+                self.world.recover();
+                self.world.greet();
+            }
         }
         self.world.settle();
+    }
+
+    /// While the disk is full, results are still stored, but no task is added or started.
+    fn fill_disk(&mut self) {
+        let Self { world, rng, .. } = self;
+        let (stored, started) = (world.disk.tasks.len(), world.runner.ever_started.len());
+        world.scheduler.set_storage(Storage { spare: Size::ZERO, is_exhausted: true });
+        world.turn();
+        if let Some(id) = rng.choice(Vec::from_iter(unpaused(world))) {
+            world.finish(id, pick(rng, &[Outcome::Success, Outcome::Exit]));
+            assert!(world.disk.tasks.get(&Id(id)).is_none_or(|(.., attempts)| attempts.last().unwrap().end.is_some()));
+        }
+        world.settle();
+        assert!(world.disk.tasks.len() <= stored && world.runner.ever_started.len() == started);
+        world.scheduler.set_storage(Storage { spare: Size::MAX, is_exhausted: false });
     }
 
     /// Takes one turn, and returns the submission's id unless it was refused.
