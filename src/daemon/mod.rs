@@ -14,29 +14,22 @@ pub mod restore;
 mod room;
 mod runners;
 
-use std::{env, io, sync::Arc, time::Duration as StdDuration};
+use std::{env, sync::Arc, time::Duration as StdDuration};
 
 use anyhow::{Result, anyhow};
 use nix::sys::stat::{Mode, umask};
-use sd_notify::NotifyState;
-use tokio::sync::mpsc::UnboundedReceiver;
 
 #[cfg(feature = "cluster")]
 pub use self::cluster::certificates::make as make_certificates;
 pub use self::process::{is_using, logging, options::Options};
 use self::{
-    event_loop::{
-        Core,
-        clock::Alarm,
-        committer,
-        mailbox::{Command, Mailbox},
-    },
+    event_loop::{Command, Core, clock::Alarm, committer, mailbox::Mailbox, run},
     http::{App, Backup, Role, Scrapes},
     process::{Process, service},
     room::Room,
     runners::link,
 };
-use crate::model::{Duration, Node, SteadyTime, WallTime};
+use crate::model::Node;
 
 pub fn main(options: Options) -> Result<()> {
     logging::start();
@@ -80,10 +73,10 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let scrapes = Scrapes::start(router.clone(), process.settings.metrics).await;
     let listener = process.listen()?;
     let (runner, own_runner, descriptors) = process.runner()?;
-    core.set_node(Node::local(), runner.clone(), None, None);
+    core.handle(Command::SetNode { node: Node::local(), address: runner.clone(), offer: None, allowed: None });
     tokio::spawn(link::maintain(Node::local(), runner, 0, own_runner, mailbox.clone()));
     let (stops, reloads, socket) = (app.clone(), mailbox.clone(), process.socket.clone());
-    let configure = move |settings| reloads.tell(|core| core.configure(settings));
+    let configure = move |settings| reloads.send(Command::Configure(settings));
     process.on_signals(scrapes, move || _ = tokio::spawn(stops.clone().stop()), configure)?;
     let serve = tokio::spawn(async move {
         await_runner(&mailbox).await;
@@ -113,39 +106,4 @@ async fn await_runner(mailbox: &Mailbox) {
         }
     };
     tokio::time::timeout(StdDuration::from_secs(10), connected).await.ok();
-}
-
-/// The loop. It gives the core back once it has stopped, or says why the store failed.
-async fn run(
-    mut core: Core,
-    mut mailbox: UnboundedReceiver<Command>,
-    mut alarm: Alarm,
-) -> io::Result<crate::store::Result<Core>> {
-    const COMMANDS_PER_TURN: usize = 1024;
-    let watchdog = sd_notify::watchdog_enabled().map(|limit| Duration::from(limit / 3));
-    let (mut commands, mut next_feed) = (Vec::new(), watchdog.map(|_| SteadyTime::MIN));
-    loop {
-        let wake = match core.turn(commands.drain(..)) {
-            Ok(_) if core.has_stopped() => return Ok(Ok(core)),
-            Ok(wake) => wake,
-            Err(error) => return Ok(Err(error)),
-        };
-        if next_feed.is_some_and(|due| due <= core.now.steady) {
-            service::report(&[NotifyState::Watchdog]);
-            next_feed = watchdog.map(|interval| core.now.steady + interval);
-        }
-        let wake = wake.into_iter().chain(next_feed).min();
-        let due = async {
-            match wake {
-                Some(wake) if wake <= core.now.steady => tokio::task::yield_now().await,
-                _ => alarm.ring(wake.map_or(WallTime(i64::MAX), |wake| core.now.wall_of(wake))).await?,
-            }
-            io::Result::Ok(())
-        };
-        tokio::select! {
-            biased;
-            _ = mailbox.recv_many(&mut commands, COMMANDS_PER_TURN) => {}
-            rung = due => rung?,
-        }
-    }
 }

@@ -29,11 +29,10 @@ use super::{
 };
 use crate::{
     daemon::{
-        event_loop::{Core, clock::Alarm, committer, mailbox::Mailbox},
+        event_loop::{Command, Core, CoreView, clock::Alarm, committer, mailbox::Mailbox, run},
         http,
         http::{App, Role},
         room::Room,
-        run,
         runners::link,
     },
     model::Node,
@@ -60,7 +59,7 @@ impl LeaderTerm {
 
     /// Decides nothing more, and waits a little for the last commit.
     pub async fn stop(&self) {
-        timeout(Duration::from_secs(3), self.mailbox.have(Core::stop)).await.ok();
+        timeout(Duration::from_secs(3), self.mailbox.stop()).await.ok();
     }
 }
 
@@ -164,16 +163,16 @@ async fn report_silence(mailbox: &Mailbox) {
     let mut known = BTreeSet::new();
     loop {
         sleep(Duration::from_secs(1)).await;
-        let report = move |core: &mut Core| {
+        let find_silent = |core: &mut CoreView| {
             core.runners.sessions().for_each(|(_, session)| session.link.probe());
-            let silent = BTreeSet::from_iter(core.runners.silent(core.now.steady).map(|(node, _)| node.clone()));
-            for node in silent.difference(&known) {
-                log::warn!("the node {node} has gone silent");
-                core.scheduler.went_silent(node, core.now);
-            }
-            Ok(silent)
+            Ok(BTreeSet::from_iter(core.runners.silent(core.now.steady).map(|(node, _)| node.clone())))
         };
-        known = mailbox.ask(report).await.unwrap_or_default();
+        let silent = mailbox.ask(find_silent).await.unwrap_or_default();
+        for node in silent.difference(&known) {
+            log::warn!("the node {node} has gone silent");
+            mailbox.send(Command::NodeSilent(node.clone()));
+        }
+        known = silent;
     }
 }
 
@@ -198,7 +197,7 @@ impl Links<'_> {
                 Ok(()) = roster.changed() => self.update(&Roster::read(&self.agent.etcd).await.0),
                 Ok(()) = settings.changed() => {
                     let settings = settings.borrow_and_update().clone();
-                    self.mailbox.tell(|core| core.configure(settings));
+                    self.mailbox.send(Command::Configure(settings));
                 }
                 Some(_) = self.tasks.join_next() => {}
                 else => return,
@@ -210,13 +209,12 @@ impl Links<'_> {
         let listed: BTreeSet<_> = roster.members.keys().collect();
         for (node, (.., task)) in self.nodes.extract_if(.., |node, _| !listed.contains(node)) {
             task.abort();
-            self.mailbox.tell(move |core| core.remove_node(&node));
+            self.mailbox.send(Command::RemoveNode { node, reply: None });
         }
         for (node, member) in &roster.members {
             let address = peers::runner_address(self.agent.tls.clone(), node.clone(), member.address.clone());
-            let (name, dialled, offer) = (node.clone(), address.clone(), member.offer.clone());
-            let allowed = roster.allowed.get(node).copied();
-            self.mailbox.tell(move |core| core.set_node(name, dialled, Some(offer), allowed));
+            let (offer, allowed) = (Some(member.offer.clone().into()), roster.allowed.get(node).copied());
+            self.mailbox.send(Command::SetNode { node: node.clone(), address: address.clone(), offer, allowed });
 
             let lease = roster.present.get(node).map(|(lease, _)| *lease);
             if self.nodes.get(node).is_some_and(|(known, at, _)| (*known, at) == (lease, &member.address)) {
@@ -224,8 +222,7 @@ impl Links<'_> {
             }
             if let Some((.., task)) = self.nodes.remove(node) {
                 task.abort();
-                let node = node.clone();
-                self.mailbox.tell(move |core| core.runner_left(&node));
+                self.mailbox.send(Command::RunnerLeft { node: node.clone(), is_silent: false });
             }
             let link = link::maintain(node.clone(), address, self.epoch.unsigned_abs(), None, self.mailbox.clone());
             let task = self.tasks.spawn(OptionFuture::from(lease.map(|_| link)).map(drop));

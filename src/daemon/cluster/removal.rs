@@ -5,7 +5,10 @@ use super::{
     leader_term::LeaderTerm,
     roster::{self, Roster},
 };
-use crate::model::{Code, Node, Refusal};
+use crate::{
+    daemon::event_loop::Command,
+    model::{Code, Node, Refusal},
+};
 
 /// If the leader dies half way the node is still listed, and can be removed again.
 pub async fn remove(node: Node, force: bool, leader_term: &LeaderTerm, etcd: &Etcd) -> Result<(), Refusal> {
@@ -36,7 +39,7 @@ pub async fn remove(node: Node, force: bool, leader_term: &LeaderTerm, etcd: &Et
         return Err(still_there());
     }
     let forget = roster::forget(&node);
-    leader_term.mailbox.have(move |core| core.remove_node(&node)).await?;
+    leader_term.mailbox.request(|reply| Command::RemoveNode { node, reply: Some(reply) }).await?;
     leader_term.fence.write(forget).await.map_err(deposed)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{io, iter, sync::mpsc, thread, time::Instant};
 
-use super::mailbox::Mailbox;
+use super::{Command, mailbox::Mailbox};
 use crate::{store, store::Update};
 
 /// Entries that are stored together. Batches are numbered from 1 in each life of the daemon.
@@ -19,7 +19,7 @@ pub fn start(
     mut commit: impl FnMut(Vec<Update>) -> store::Result<()> + Send + 'static,
     mailbox: Mailbox,
 ) -> io::Result<mpsc::Sender<Batch>> {
-    let report = move |committed: Committed| mailbox.tell(|core| core.committed(committed));
+    let report = move |committed: Committed| mailbox.send(Command::Committed(committed));
     let (sender, batches) = mpsc::channel::<Batch>();
     thread::Builder::new().name("writer".into()).spawn(move || {
         while let Ok(first) = batches.recv() {

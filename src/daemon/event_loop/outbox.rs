@@ -13,6 +13,8 @@ const GATHER: Duration = Duration(5_000);
 /// With more entries than this at the writer, bulk work pauses.
 const CONGESTED: usize = 1_500;
 
+pub type Effect = Box<dyn FnOnce() + Send>;
+
 pub struct Outbox {
     writer: mpsc::Sender<Batch>,
     gathered: Vec<Update>,
@@ -21,7 +23,7 @@ pub struct Outbox {
     /// The sizes of the batches at the writer.
     sent: VecDeque<usize>,
     durable: u64,
-    effects: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
+    effects: VecDeque<(u64, Effect)>,
 }
 
 impl Outbox {
@@ -49,8 +51,8 @@ impl Outbox {
     }
 
     /// Does this once all that has been decided so far is durable.
-    pub fn then(&mut self, effect: impl FnOnce() + Send + 'static) {
-        self.effects.push_back((self.latest(), Box::new(effect)));
+    pub fn then(&mut self, effect: Effect) {
+        self.effects.push_back((self.latest(), effect));
     }
 
     pub fn due(&self) -> Option<SteadyTime> {

@@ -1,9 +1,6 @@
 //! Changing tasks that are there: cancel, retry, hold, release, remove and edit.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use axum::response::Response;
 use roaring::RoaringTreemap;
@@ -14,18 +11,17 @@ use super::{
 };
 use crate::{
     daemon::{
-        event_loop::{Core, Pending, watchers::Watch},
+        event_loop::{
+            Command, CoreView,
+            edits::{Edit, Edited},
+            watchers::Watch,
+        },
         process::service,
     },
-    model::{
-        Code, Footprint, Id, MAX_MEMORY, Now, Operation, Refusal, Selection, Size, Submission, TaskSpec, check_memory,
-    },
+    model::{Footprint, Id, MAX_MEMORY, Operation, Refusal, Selection, Size, Submission, TaskSpec, check_memory},
     protocol::api::{Alteration, Altered},
     store::{Blobs, Store},
 };
-
-/// For how long an edit holds the loop. The tasks that it has not reached by then go into its next step.
-const LONGEST_STEP: Duration = Duration::from_millis(50);
 
 pub async fn operate(mut call: Call, operation: Operation) -> Answer {
     match call.json().await? {
@@ -49,11 +45,7 @@ pub async fn order_one(mut call: Call, operation: Operation) -> Answer {
 
 async fn give(call: &Call, operation: Operation, selection: Selection) -> Answer {
     let caller = call.caller().clone();
-    let applied = call.app.mailbox.request(move |core: &mut Core, reply| {
-        core.with_ticket(Pending::BulkOperation(reply), |scheduler, ticket, now| {
-            scheduler.operate(ticket, &caller, operation, &selection, now)
-        });
-    });
+    let applied = call.app.mailbox.request(|reply| Command::Operate { caller, operation, selection, reply });
     Ok(altered(applied.await?))
 }
 
@@ -96,32 +88,26 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, mut
     check_size(&set, left.len())?;
     while !left.is_empty() {
         let (chunk, set, named) = (Vec::from_iter(left.iter().take(views::CHUNK).map(Id)), set.clone(), named.clone());
-        let watch = |core: &mut Core, _: &_| Ok(chunk.into_iter().map(|id| (id, core.watchers.watch(id))).collect());
+        let watch =
+            |core: &mut CoreView, _: &_| Ok(chunk.into_iter().map(|id| (id, core.watchers.watch(id))).collect());
         let watched = call.ask(watch).await?;
-        let (edits, reached) = call.work(move |store| prepare(store, watched, &set)).await?;
+        let (edits, reached) = call.work(move |store| prepare(store, watched, &set, &named)).await?;
         left.remove_range(..=reached.0);
         let _room = call.app.room.claim(stored_size(&edits), 0).await?;
-        let applied = call.ask(move |core, _| {
-            let began = Instant::now();
-            for (id, watch, submitted, fields) in edits {
-                // What was read may be out of date, and would then undo another's edit.
-                if watch.has_woken() || began.elapsed() > LONGEST_STEP {
-                    left.insert(id.0);
-                    continue;
-                }
-                match fields.and_then(|fields| core.scheduler.edit(id, submitted, &fields, states_after, core.now)) {
-                    Ok(()) => edited += 1,
-                    Err(Refusal { code: Code::Conflict, .. }) if !named.contains(id.0) => {}
-                    Err(refusal) if edited == 0 => return Err(refusal),
-                    Err(refusal) => {
-                        let message = format!("after {edited} tasks were edited, at task {id}: {refusal}");
-                        return Err(Refusal::new(refusal.code, message));
-                    }
-                }
+        let Edited { count, postponed, refused } =
+            call.app.mailbox.request(|reply| Command::Edit { edits, states_after, reply }).await?;
+        edited += count;
+        left.extend(postponed.into_iter().map(|id| id.0));
+        match refused {
+            None => {}
+            Some((_, refusal)) if edited == 0 => return Err(refusal),
+            Some((id, refusal)) => {
+                return Err(Refusal::new(
+                    refusal.code,
+                    format!("after {edited} tasks were edited, at task {id}: {refusal}"),
+                ));
             }
-            Ok((left, edited))
-        });
-        (left, edited) = applied.await?;
+        }
     }
     Ok(altered(edited))
 }
@@ -144,17 +130,20 @@ fn altered(tasks: u64) -> Response {
     json(&Altered { tasks })
 }
 
-type Edit = (Id, Watch, Now, Result<Submission, Refusal>);
-
 /// The tasks mostly share their variables and input, so only the largest counts in full.
 fn stored_size(edits: &[Edit]) -> Size {
     const OWN_PART: Size = Size(256 << 10);
-    let sizes = edits.iter().flat_map(|(.., fields)| fields).map(Submission::stored_size);
+    let sizes = edits.iter().flat_map(|edit| &edit.fields).map(Submission::stored_size);
     sizes.clone().max().unwrap_or_default() + sizes.map(|size| size.min(OWN_PART)).sum()
 }
 
 /// Also returns the last task that it came to, since it stops early where tasks are large.
-fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<(Vec<Edit>, Id), Refusal> {
+fn prepare(
+    store: &Store,
+    watched: Vec<(Id, Watch)>,
+    set: &TaskSpec,
+    named: &RoaringTreemap,
+) -> Result<(Vec<Edit>, Id), Refusal> {
     const MOST_COPIED: Size = Size(16 << 20);
     let (mut edits, mut blobs, mut reached, mut copied) = (Vec::new(), Blobs::new(), Id::default(), Size::ZERO);
     let held = |blobs: &Blobs| Size(blobs.values().map(|blob| blob.bytes().len() as u64).sum());
@@ -170,7 +159,8 @@ fn prepare(store: &Store, watched: Vec<(Id, Watch)>, set: &TaskSpec) -> Result<(
         // The first task's blobs are left out of the count, since the next tasks probably share them.
         let new_blobs = if edits.is_empty() { Size::ZERO } else { held(&blobs) - held_before };
         copied += Footprint::of_fields(&spec, set).memory + new_blobs;
-        edits.push((id, watch, submitted, Submission::task(owner, set.clone().over(&spec), periodic)));
+        let fields = Submission::task(owner, set.clone().over(&spec), periodic);
+        edits.push(Edit { id, is_named: named.contains(id.0), watch, submitted, fields });
     }
     Ok((edits, reached))
 }

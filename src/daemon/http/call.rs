@@ -19,7 +19,7 @@ use super::{
     peers::{self, Peer},
 };
 use crate::{
-    daemon::event_loop::Core,
+    daemon::event_loop::{Command, CoreView, mailbox::Reply},
     model::{
         Caller, Code, Id, MAX_MEMORY, MAX_REQUEST, Refusal, Size, catch_panic, check_memory, document, parsed_json_size,
     },
@@ -158,10 +158,22 @@ impl Call {
     /// As `Mailbox::ask`.
     pub async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Core, &Caller) -> Result<T, Refusal> + Send + 'static,
+        question: impl FnOnce(&mut CoreView, &Caller) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let peer = self.peer.clone();
         self.app.mailbox.ask(move |core| question(core, &peer.caller)).await
+    }
+
+    /// Sends a command, and asks a question about the state that it leaves.
+    pub async fn request_and_ask<T, U: Send + 'static>(
+        &self,
+        command: impl FnOnce(Reply<T>) -> Command,
+        question: impl FnOnce(&mut CoreView, &Caller) -> Result<U, Refusal> + Send + 'static,
+    ) -> Result<(T, U), Refusal> {
+        // Both are sent before this task yields, so no other request comes between them.
+        let reply = self.app.mailbox.request(command);
+        let answer = self.ask(question).await;
+        Ok((reply.await?, answer?))
     }
 
     /// Runs on another thread what could hold up the loop: long work, and reads, which wait for the writer.

@@ -7,7 +7,10 @@ use super::{
     call::{Answer, Call, json, typed},
 };
 use crate::{
-    daemon::{event_loop::Core, process::service},
+    daemon::{
+        event_loop::{Command, CoreView},
+        process::service,
+    },
     model::{Caller, Code, Queue, Refusal, Selection, Size, State},
     protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
     scheduler::policy::NodeStatus,
@@ -22,14 +25,9 @@ pub async fn status(call: Call) -> Answer {
 pub async fn drain(call: Call, drained: bool) -> Answer {
     call.require_admin("drain and resume")?;
     let (NodeQuery { node }, app) = (call.query()?, call.app.clone());
-    let status = call.ask(move |core, caller| {
-        if let Some(unknown) = node.as_ref().filter(|node| core.runners.get(node).is_none()) {
-            return Err(Refusal::new(Code::NotFound, format!("there is no node {:?}", unknown.as_str())));
-        }
-        core.scheduler.drain(node, drained);
-        Ok(describe(&app, core, caller))
-    });
-    Ok(json(&status.await?))
+    let drain = |reply| Command::Drain { node, drained, reply };
+    let ((), status) = call.request_and_ask(drain, move |core, caller| Ok(describe(&app, core, caller))).await?;
+    Ok(json(&status))
 }
 
 pub async fn stop(call: Call) -> Answer {
@@ -40,9 +38,10 @@ pub async fn stop(call: Call) -> Answer {
 
 /// It waits for no commit, so that it still answers when commits are what is wrong.
 pub async fn scrape(app: Arc<App>) -> Answer {
-    let text = app.mailbox.clone().request(move |core: &mut Core, reply| {
+    let mailbox = app.mailbox.clone();
+    let text = mailbox.peek(move |core| {
         let status = describe(&app, core, &Caller { owner: app.user.clone(), admin: true });
-        reply.send(Ok(core.metrics.render(&status, app.store.space().map_or(Size::ZERO, |space| space.free)))).ok();
+        core.metrics.render(&status, app.store.space().map_or(Size::ZERO, |space| space.free))
     });
     Ok(exposition(text.await?))
 }
@@ -56,7 +55,7 @@ pub async fn change_nodes(_: Call) -> Answer {
     Err(Refusal::new(Code::Conflict, "this daemon is not in a cluster"))
 }
 
-fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
+fn describe(app: &App, core: &CoreView, caller: &Caller) -> Status {
     // Nothing else would find out that an idle runner hangs.
     core.runners.sessions().for_each(|(_, session)| session.link.probe());
     let queries = core.queries();
@@ -96,7 +95,7 @@ fn describe(app: &App, core: &Core, caller: &Caller) -> Status {
     }
 }
 
-fn node(core: &Core, status: NodeStatus) -> NodeView {
+fn node(core: &CoreView, status: NodeStatus) -> NodeView {
     let NodeStatus { node, connected, capacity, reserved, running, resources_reserved, peak } = status;
     let hello = core.runners.get(&node).and_then(|runner| runner.session.as_ref()).map(|session| &session.hello);
     let resources = capacity.resources.into_iter().map(|(name, resource)| {

@@ -36,10 +36,7 @@ pub use self::{
     output::{hand_over, upgrade},
     peers::Connections,
 };
-use super::{
-    event_loop::{Core, mailbox::Mailbox},
-    room::Room,
-};
+use super::{event_loop::mailbox::Mailbox, room::Room};
 use crate::{
     model::{Node, Owner, Refusal, WallTime},
     store::Store,
@@ -71,7 +68,7 @@ impl App {
     /// Returns once all that the loop has decided is durable.
     pub async fn stop(self: Arc<Self>) -> Result<(), Refusal> {
         backup::finish(&self).await;
-        self.mailbox.have(Core::stop).await
+        self.mailbox.stop().await
     }
 }
 

@@ -6,6 +6,7 @@ use super::{
     views,
 };
 use crate::{
+    daemon::event_loop::Command,
     model::{Caller, Code, Firings, Owner, Refusal, Schedule},
     protocol::api::{Done, ScheduleQuery, ScheduleView, Schedules},
     scheduler::Queries,
@@ -34,12 +35,10 @@ pub async fn create(mut call: Call) -> Answer {
 
 pub async fn put(call: Call, schedule: Schedule) -> Answer {
     let _room = call.app.room.claim(schedule.submission.stored_size(), 0).await?;
-    let stored = call.ask(move |core, caller| {
-        let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-        let created = core.scheduler.put_schedule(schedule, core.now)?;
-        Ok((created, look_up(&core.queries(), &owner, &name, caller)?))
-    });
-    let (created, view) = stored.await?;
+    let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
+    let put = |reply| Command::PutSchedule { schedule: schedule.into(), reply };
+    let (created, view) =
+        call.request_and_ask(put, move |core, caller| look_up(&core.queries(), &owner, &name, caller)).await?;
     Ok(created_if(created, json(&view)))
 }
 
@@ -50,11 +49,11 @@ pub async fn show(mut call: Call) -> Answer {
 
 pub async fn pause(mut call: Call, paused: bool) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
-    let view = call.ask(move |core, caller| {
-        core.scheduler.pause_schedule(&owner, &name, paused, core.now)?;
-        look_up(&core.queries(), &owner, &name, caller)
-    });
-    Ok(json(&view.await?))
+    let (whose, named) = (owner.clone(), name.clone());
+    let pause = |reply| Command::PauseSchedule { owner, name, paused, reply };
+    let ((), view) =
+        call.request_and_ask(pause, move |core, caller| look_up(&core.queries(), &whose, &named, caller)).await?;
+    Ok(json(&view))
 }
 
 pub async fn run(mut call: Call) -> Answer {
@@ -62,17 +61,13 @@ pub async fn run(mut call: Call) -> Answer {
     let (whose, named) = (owner.clone(), name.clone());
     let job = call.ask(move |core, _| Ok(core.queries().schedule(&whose, &named)?.0.submission.clone())).await?;
     let _room = call.app.room.claim(job.stored_size(), job.tasks.len()).await?;
-    let accepted = submit::accepted(
-        &call.app,
-        move |scheduler, ticket, now| scheduler.run_schedule(ticket, &owner, &name, now),
-        |_, job| job,
-    );
-    submit::job_accepted(call, accepted.await?).await
+    let submitted = call.app.mailbox.request(|reply| Command::RunSchedule { owner, name, reply }).await?;
+    submit::job_accepted(call, submitted.accepted).await
 }
 
 pub async fn remove(mut call: Call) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
-    call.ask(move |core, _| core.scheduler.remove_schedule(&owner, &name)).await?;
+    call.app.mailbox.request(|reply| Command::RemoveSchedule { owner, name, reply }).await?;
     Ok(json(&Done {}))
 }
 

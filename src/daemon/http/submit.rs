@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{
     daemon::{
-        event_loop::{Core, Pending},
+        event_loop::{Command, Submitted},
         process::service,
     },
-    model::{Code, Id, JobSpec, Now, Owner, Refusal, Schedule, Submission, TaskSpec},
-    protocol::api::{SubmitQuery, Submitted},
-    scheduler::{Accepted, Scheduler, Ticket},
+    model::{Code, Id, JobSpec, Owner, Refusal, Schedule, Submission, TaskSpec},
+    protocol::api::{self, SubmitQuery},
+    scheduler::Accepted,
 };
 
 /// A job with more tasks than this is neither listed nor taken apart on the loop's thread.
@@ -40,19 +40,13 @@ pub async fn task(mut call: Call) -> Answer {
     });
     let submission = Submission { replace, ..submission.await? };
     let _room = call.app.room.claim(submission.stored_size(), 1).await?;
-    // A new task is shown as it went to the store, since reading it back would wait for the writer.
-    let show = move |core: &Core, accepted: Accepted| {
-        let new = core.outbox.gathered_task(accepted.id).filter(|_| accepted.created);
-        let view = new.zip(core.queries().task(accepted.id)).map(|(task, status)| {
-            let mut task = task.clone();
+    let Submitted { accepted: Accepted { id, .. }, task } = send(&call.app, submission).await?;
+    match task.map(|new| *new) {
+        Some((mut task, status)) => {
             (task.exec.env, task.exec.base_env, task.exec.stdin) = (None, None, None);
-            views::task(task, Vec::new(), status, None, &caller)
-        });
-        (accepted, view)
-    };
-    match accepted(&call.app, |scheduler, ticket, now| scheduler.submit(ticket, submission, now), show).await? {
-        (_, Some(view)) => Ok(created_if(true, json(&view))),
-        (Accepted { id, .. }, None) => match views::tasks(&call, &[id], views::Detail::Listed).await?.0.pop() {
+            Ok(created_if(true, json(&views::task(task, Vec::new(), status, None, &caller))))
+        }
+        None => match views::tasks(&call, &[id], views::Detail::Listed).await?.0.pop() {
             Some(view) => call.large_json(view).await,
             None => Err(Refusal::new(
                 Code::Conflict,
@@ -122,39 +116,24 @@ pub async fn job(mut call: Call) -> Answer {
     };
     let new_tasks = submission.tasks.clone();
     let _room = call.app.room.claim(submission.stored_size(), new_tasks.len()).await?;
-    let submit = |scheduler: &mut Scheduler, ticket, now| scheduler.submit(ticket, submission, now);
-    let accepted = accepted(&call.app, submit, |_, accepted| accepted).await;
+    let submitted = send(&call.app, submission).await;
     if new_tasks.len() > FEW {
         tokio::task::spawn_blocking(|| {
             drop(new_tasks);
             service::return_memory();
         });
     }
-    job_accepted(call, accepted?).await
+    job_accepted(call, submitted?.accepted).await
 }
 
 pub async fn job_accepted(call: Call, Accepted { id, size, created }: Accepted) -> Answer {
     let tasks: Vec<_> = (1..=u64::from(size.unwrap_or(0))).map(|place| Id(id.0 + place)).collect();
-    let (is_few, answer) = (tasks.len() <= FEW, Submitted::Job { id, tasks });
+    let (is_few, answer) = (tasks.len() <= FEW, api::Submitted::Job { id, tasks });
     Ok(created_if(created, if is_few { json(&answer) } else { call.large_json(answer).await? }))
 }
 
-/// Makes a request that the scheduler answers with `Accepted`, at which moment `describe` can look around.
-pub fn accepted<T, R, D>(
-    app: &Arc<App>,
-    request: R,
-    describe: D,
-) -> impl Future<Output = Result<T, Refusal>> + use<T, R, D>
-where
-    T: Send + 'static,
-    R: FnOnce(&mut Scheduler, Ticket, Now) + Send + 'static,
-    D: FnOnce(&Core, Accepted) -> T + Send + 'static,
-{
-    app.mailbox.request(|core: &mut Core, reply| {
-        let answer = |core: &mut Core, accepted: Result<_, _>| {
-            let answer = accepted.map(|accepted| describe(core, accepted));
-            core.answer(reply, answer);
-        };
-        core.with_ticket(Pending::Submission(Box::new(answer)), request);
-    })
+/// The submission is sent at once, whether or not the answer is awaited.
+pub fn send(app: &App, submission: Submission) -> impl Future<Output = Result<Submitted, Refusal>> + use<> {
+    let submission = Box::new(submission);
+    app.mailbox.request(|reply| Command::Submit { submission, reply })
 }

@@ -94,7 +94,7 @@ pub fn containing(
 
 pub async fn forecast(mut call: Call) -> Answer {
     call.reserve(PAGE_BYTES).await;
-    let asked = call.ask(|core, _| Ok((core.queries().forecast(FORECAST), core.settings().clone(), core.now.wall)));
+    let asked = call.ask(|core, _| Ok((core.queries().forecast(FORECAST), core.settings.clone(), core.now.wall)));
     let (expected, settings, now) = asked.await?;
     let (views, _) = views::tasks(&call, &Vec::from_iter(expected.iter().map(|(id, ..)| *id)), Detail::Listed).await?;
     let mut expected = expected.into_iter();

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::{Answer, Call, json};
 use crate::{
-    daemon::event_loop::{Core, watchers::Watch},
+    daemon::event_loop::{CoreView, watchers::Watch},
     model::{Counts, Id, Owner, Refusal, Selection, WallTime},
     protocol::api::{Wait, Waited},
 };
@@ -28,14 +28,14 @@ pub async fn wait(mut call: Call) -> Answer {
     }
 }
 
-fn look_at_owner(core: &mut Core, owner: &Owner, since: Option<WallTime>) -> (Counts, Option<Watch>) {
+fn look_at_owner(core: &mut CoreView, owner: &Owner, since: Option<WallTime>) -> (Counts, Option<Watch>) {
     let queries = core.queries();
     let all = || queries.select(&Selection { owner: Some(owner.clone()), ..Selection::default() }).1;
     let counts = since.map_or_else(all, |since| queries.counts_since(owner, since));
     (counts, (counts.unfinished() > 0).then(|| core.watchers.watch_owner(owner.clone())))
 }
 
-fn look_at_ids(core: &mut Core, selection: &Selection) -> Result<(Counts, Option<Watch>), Refusal> {
+fn look_at_ids(core: &mut CoreView, selection: &Selection) -> Result<(Counts, Option<Watch>), Refusal> {
     let queries = core.queries();
     let mut open: Vec<Id> = Vec::new();
     for &id in &selection.ids {

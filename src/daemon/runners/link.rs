@@ -21,7 +21,7 @@ use tokio::{
 
 use super::own_runner::OwnRunner;
 use crate::{
-    daemon::event_loop::mailbox::Mailbox,
+    daemon::event_loop::{Command, mailbox::Mailbox},
     model::{Duration, Node},
     protocol::{
         paths, runner,
@@ -150,13 +150,8 @@ pub async fn maintain(node: Node, address: Address, epoch: u64, mut own: Option<
         };
         if greeted {
             log::warn!("lost the runner at {}: {error}", address.name);
-            let (node, is_silent) = (node.clone(), error.kind() == io::ErrorKind::TimedOut);
-            mailbox.tell(move |core| {
-                core.runner_left(&node);
-                if is_silent {
-                    core.runners.mark_silent(&node);
-                }
-            });
+            mailbox
+                .send(Command::RunnerLeft { node: node.clone(), is_silent: error.kind() == io::ErrorKind::TimedOut });
             failing_for = StdDuration::ZERO;
         }
         // A runner takes a few milliseconds to start, and the first command of the day is waiting for it.
@@ -184,8 +179,7 @@ async fn converse(node: &Node, stream: UnixStream, mailbox: &Mailbox, greeted: &
             // A runner with tasks reports their load every second, and is pinged when it stops doing so too.
             _ => link.probe(),
         }
-        let (node, link) = (node.clone(), link.clone());
-        mailbox.tell(move |core| core.hear(&node, link, report));
+        mailbox.send(Command::Report { node: node.clone(), link: link.clone(), report });
     });
     let send = async {
         while let Some(first) = requests.recv().await {

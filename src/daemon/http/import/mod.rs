@@ -13,7 +13,10 @@ use super::{
     submit, views,
 };
 use crate::{
-    daemon::process::service,
+    daemon::{
+        event_loop::{Command, Submitted},
+        process::service,
+    },
     model::{Id, Refusal, Size, Submission, Target, catch_panic},
     protocol::api::Imported,
     scheduler::Accepted,
@@ -68,31 +71,13 @@ impl Importer<'_> {
                 self.settle(std::mem::take(&mut under_way)).await?;
             }
             self.renumber(&mut submission).await?;
-            let accepted = submit::accepted(
-                &self.call.app,
-                |scheduler, ticket, now| scheduler.submit(ticket, submission, now),
-                |_, it| it,
-            );
-            under_way.push((id, ids, accepted));
+            under_way.push((id, ids, submit::send(&self.call.app, submission)));
         }
         self.settle(under_way).await?;
         let mut schedules = schedules.into_iter().peekable();
         while schedules.peek().is_some() {
             let chunk = Vec::from_iter(schedules.by_ref().take(views::CHUNK));
-            let added = self.call.ask(|core, _| {
-                let mut added = 0;
-                for (schedule, paused) in chunk {
-                    let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
-                    if !core.queries().has_schedule(&owner, &name) {
-                        let named =
-                            |refusal: Refusal| Refusal::new(refusal.code, format!("in schedule {name:?}, {refusal}"));
-                        core.scheduler.put_schedule(schedule, core.now).map_err(named)?;
-                        core.scheduler.pause_schedule(&owner, &name, paused, core.now)?;
-                        added += 1;
-                    }
-                }
-                Ok(added)
-            });
+            let added = self.call.app.mailbox.request(|reply| Command::ImportSchedules { schedules: chunk, reply });
             self.done.schedules += added.await?;
         }
         Ok(())
@@ -100,11 +85,11 @@ impl Importer<'_> {
 
     async fn settle(
         &mut self,
-        under_way: Vec<(Id, Vec<Id>, impl Future<Output = Result<Accepted, Refusal>>)>,
+        under_way: Vec<(Id, Vec<Id>, impl Future<Output = Result<Submitted, Refusal>>)>,
     ) -> Result<(), Refusal> {
         let mut refused = None;
-        for (old, ids, accepted) in under_way {
-            match accepted.await {
+        for (old, ids, submitted) in under_way {
+            match submitted.await.map(|submitted| submitted.accepted) {
                 Ok(Accepted { id, size, created }) => {
                     *(if created { &mut self.done.tasks } else { &mut self.done.skipped }) += ids.len() as u64;
                     self.ids.insert(old, id);
