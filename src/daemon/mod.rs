@@ -11,8 +11,8 @@ mod http;
 mod metrics;
 mod process;
 pub mod restore;
-mod room;
 mod runners;
+mod storage;
 
 use std::{env, sync::Arc, time::Duration as StdDuration};
 
@@ -26,8 +26,8 @@ use self::{
     event_loop::{Command, Core, clock::Alarm, committer, mailbox::Mailbox, run},
     http::{App, Backup, Role, Scrapes},
     process::{Process, service},
-    room::Room,
     runners::link,
+    storage::StorageBudget,
 };
 use crate::model::Node;
 
@@ -60,12 +60,12 @@ async fn serve_alone(mut process: Process) -> Result<()> {
     let advise = |error: crate::store::Error| anyhow!(error.advice(&folder));
 
     let mut writer = service::open_store(&folder, &process.socket)?;
-    let (room, (mailbox, commands)) = (Room::new(writer.store().clone(), None), Mailbox::new());
+    let (storage, (mailbox, commands)) = (StorageBudget::new(writer.store().clone(), None), Mailbox::new());
     let backup = Arc::new(Backup::default());
-    let app = Arc::new(App::new(mailbox.clone(), room.clone(), Role::Alone(backup.clone())));
+    let app = Arc::new(App::new(mailbox.clone(), storage.clone(), Role::Alone(backup.clone())));
     let commit = move |entries| writer.apply(writer.resolve(entries)?).inspect(|()| backup.changed.notify_one());
     let batches = committer::start(commit, mailbox.clone())?;
-    let mut core = Core::recover(room, batches, process.settings.clone(), app.user.clone()).map_err(advise)?;
+    let mut core = Core::recover(storage, batches, process.settings.clone(), app.user.clone()).map_err(advise)?;
     service::return_memory();
     let counts = core.queries().counts();
 

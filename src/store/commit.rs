@@ -203,7 +203,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// Before a record is written again, perhaps with fewer.
+    /// Deletes a long record before it is written again, since the new one may have fewer parts.
     fn clear_parts(&mut self, key: &Key) -> Result<()> {
         if self.raw(key)?.is_some_and(|first| values::has_parts(&first)) { self.delete(key.clone()) } else { Ok(()) }
     }

@@ -16,16 +16,16 @@ const CACHE_BYTES: u64 = 16 << 20;
 /// The right to use a store. The kernel takes it back when its holder dies.
 pub struct Lock {
     pub(super) folder: PathBuf,
-    held: File,
+    file: File,
 }
 
 impl Lock {
     /// Nothing if another process has it.
     pub fn take(folder: &Path) -> io::Result<Option<Self>> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let held = File::open(folder)?;
-        match held.try_lock() {
-            Ok(()) => Ok(Some(Self { folder: folder.into(), held })),
+        let file = File::open(folder)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { folder: folder.into(), file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -35,7 +35,7 @@ impl Lock {
     pub(super) fn check_in_place(&self) -> Result<()> {
         let inode = |file: fs::Metadata| (file.dev(), file.ino());
         match self.folder.join("db").metadata().and(self.folder.metadata()).map(inode) {
-            Ok(found) if found == inode(self.held.metadata()?) => Ok(()),
+            Ok(found) if found == inode(self.file.metadata()?) => Ok(()),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Err(Error::Removed),
         }

@@ -92,7 +92,7 @@ enums! {
 pub fn upgrade(key: &[u8], record: &[u8]) -> Result<Vec<u8>> {
     let convert = match (key[0], keys::member(key)) {
         (keys::TASK, None) => task,
-        (keys::TASK, Some(keys::STANDING)) => same::<Progress>,
+        (keys::TASK, Some(keys::STATUS)) => same::<Progress>,
         (keys::TASK, Some(_)) => same::<Attempt>,
         (keys::JOB, _) => same::<Job>,
         (keys::KEY, _) => same::<Key>,

@@ -25,7 +25,7 @@ pub const CLOCK: u8 = b'w';
 
 /// A task, a schedule and a bulk operation are each a group of adjacent records: what it is, and how far it has got.
 const DEFINITION: u8 = 0;
-pub const STANDING: u8 = 1;
+pub const STATUS: u8 = 1;
 pub const ATTEMPT: u8 = 2;
 
 pub fn numbered(table: u8, number: u64) -> Key {
@@ -61,7 +61,7 @@ pub fn definition(mut group: Key) -> Key {
 }
 
 pub fn status(mut group: Key) -> Key {
-    group.push(STANDING);
+    group.push(STATUS);
     group
 }
 

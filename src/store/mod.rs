@@ -10,7 +10,7 @@ mod journal;
 mod keys;
 mod read;
 mod records;
-mod room;
+mod space;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -28,11 +28,11 @@ pub use self::{
     folder::{FORMAT, Lock},
     read::{Blobs, Stored},
     records::{ClockReading, Logged},
-    room::Space,
+    space::Space,
     view::Writes,
     writer::Writer,
 };
-use self::{room::Room, view::View};
+use self::{space::Preallocator, view::View};
 use crate::model::Size;
 
 /// The reading side, which any thread may use.
@@ -43,7 +43,7 @@ struct Shared {
     db: sled::Db,
     /// What has been committed since sled's last batch.
     recent: RwLock<Writes>,
-    room: Mutex<Room>,
+    preallocator: Mutex<Preallocator>,
     /// After `db`, so that it is released last.
     lock: Lock,
 }
@@ -55,17 +55,17 @@ impl Store {
 
     pub fn space(&self) -> Result<Space> {
         self.0.lock.check_in_place()?;
-        Ok(self.room().measure())
+        Ok(self.preallocator().measure())
     }
 
     /// Whether the user's quota allows these bytes of new records. For many, finding out takes a moment.
     pub fn is_within_quota(&self, records: Size) -> bool {
-        let growth = self.room().growth(records);
-        room::can_allocate(self.folder(), growth)
+        let growth = self.preallocator().growth(records);
+        space::can_allocate(self.folder(), growth)
     }
 
-    fn room(&self) -> MutexGuard<'_, Room> {
-        self.0.room.lock().unwrap_or_else(PoisonError::into_inner)
+    fn preallocator(&self) -> MutexGuard<'_, Preallocator> {
+        self.0.preallocator.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn view(&self) -> View<'_> {

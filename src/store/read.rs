@@ -122,7 +122,7 @@ impl Store {
             let (key, value) = record?;
             match (keys::member(&key), &mut group) {
                 (Some(member), Some(group)) if key.starts_with(&group.key[..group.key.len() - 1]) => match member {
-                    keys::STANDING => group.status = Some(value),
+                    keys::STATUS => group.status = Some(value),
                     _ => group.last_attempt = Some(value),
                 },
                 (Some(_), _) => return Err(Error::Damaged("a record is there without what it belongs to".into())),
@@ -138,7 +138,7 @@ impl Store {
 }
 
 fn assemble(view: &View, (header, exec): TaskRecord, mut blobs: Option<&mut Blobs>) -> Result<Task> {
-    let exec = exec.into_body(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
+    let exec = exec.into_spec(|digest| match blobs.as_mut().map(|blobs| blobs.entry(digest)) {
         None => Ok(None),
         Some(hash_map::Entry::Occupied(known)) => Ok(Some(known.get().clone())),
         Some(hash_map::Entry::Vacant(unknown)) => {

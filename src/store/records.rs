@@ -13,7 +13,7 @@ use crate::model::{
 /// A task's record. Recovery skips the second half.
 pub type TaskRecord = (TaskHeader, ExecRecord<'static>);
 
-/// A `ExecSpec` with digests in the place of its blobs.
+/// An `ExecSpec` with digests in the place of its blobs.
 #[derive(Serialize, Deserialize)]
 pub struct ExecRecord<'a> {
     pub name: Cow<'a, Option<String>>,
@@ -54,7 +54,7 @@ impl<'a> ExecRecord<'a> {
         }
     }
 
-    pub fn into_body(self, mut fetch: impl FnMut(Digest) -> Result<Option<Blob>>) -> Result<ExecSpec> {
+    pub fn into_spec(self, mut fetch: impl FnMut(Digest) -> Result<Option<Blob>>) -> Result<ExecSpec> {
         let [env, base_env, stdin] = self.blobs.map(|digest| digest.map_or(Ok(None), &mut fetch));
         Ok(ExecSpec {
             name: self.name.into_owned(),

@@ -13,7 +13,7 @@ use super::{
     format1,
     journal::{self, Journal},
     keys,
-    room::Room,
+    space::Preallocator,
     values,
     view::Writes,
 };
@@ -42,8 +42,8 @@ impl Writer {
     pub fn open(lock: Lock) -> Result<Self> {
         let folder = lock.folder.clone();
         let format = folder::read_format(&folder)?;
-        let (room, (db, log)) = Room::open(&folder, || folder::open(&folder))?;
-        let store = Store(Arc::new(Shared { db, recent: RwLock::default(), room: room.into(), lock }));
+        let (preallocator, (db, log)) = Preallocator::open(&folder, || folder::open(&folder))?;
+        let store = Store(Arc::new(Shared { db, recent: RwLock::default(), preallocator: preallocator.into(), lock }));
         let batches = store.view().get(&[keys::BATCHES])?.unwrap_or(0);
         let (recent, entries) = journal::read(store.folder(), batches)?;
         *recent_of(&store) = recent;
@@ -81,7 +81,7 @@ impl Writer {
             return Err(io::Error::other("an earlier write to it failed").into());
         }
         values::split(vec![keys::SEQUENCE], &sequence, |key, value| drop(writes.insert(Raw(key), Some(Raw(value)))));
-        self.store.room().prepare();
+        self.store.preallocator().prepare();
         if self.store.view().recent.len() + writes.len() <= MOST_RECENT && self.journal.append(&writes)? {
             recent_of(&self.store).extend(writes);
         } else {
@@ -104,7 +104,7 @@ impl Writer {
             }
         }
         values::split(vec![keys::BATCHES], &self.journal.restart(), |key, value| batch.insert(key, value));
-        self.store.room().prepare_batch(Size(size as u64))?;
+        self.store.preallocator().prepare_batch(Size(size as u64))?;
         let db = &self.store.0.db;
         db.apply_batch(batch)?;
         db.flush()?;
@@ -113,7 +113,7 @@ impl Writer {
         let handed = std::mem::take(&mut *recent_of(&self.store));
         // Each write leaves a copy of its page, and sled frees those only a few to a call, however large a batch is.
         (0..=handed.len() / WRITES_PER_SWEEP).for_each(|_| crossbeam_epoch::pin().flush());
-        self.store.room().wrote(Size(size as u64));
+        self.store.preallocator().wrote(Size(size as u64));
         self.removed += handed.values().filter(|value| value.is_none()).count();
         self.count_if_low()
     }
@@ -121,14 +121,14 @@ impl Writer {
     /// On a full disk, finds out how much of sled's file is no longer in use. It reads every record, so it waits until
     /// many have been removed.
     fn count_if_low(&mut self) -> Result<()> {
-        if self.removed * 8 >= self.counted && self.store.room().is_low() {
+        if self.removed * 8 >= self.counted && self.store.preallocator().is_low() {
             let mut records = Size::ZERO;
             (self.counted, self.removed) = (0, 0);
             for pair in self.store.0.db.iter() {
                 records += pair.map(|(key, value)| Size((key.len() + value.len()) as u64))?;
                 self.counted += 1;
             }
-            self.store.room().holds(records);
+            self.store.preallocator().set_live_records(records);
         }
         Ok(())
     }

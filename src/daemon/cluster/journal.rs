@@ -26,7 +26,7 @@ use super::{
     space::{self, Space},
 };
 use crate::{
-    daemon::room::EtcdRoom,
+    daemon::storage::EtcdStorage,
     model::{Raw, Size},
     scheduler::Storage,
     store::{Commit, Store},
@@ -255,7 +255,7 @@ impl Journal {
     }
 }
 
-impl EtcdRoom for Journal {
+impl EtcdStorage for Journal {
     /// Retries may take the journal a little beyond what new work may.
     fn storage(&self) -> Storage {
         let (Sizes { snapshot, log, .. }, most) = (*self.sizes(), self.most());

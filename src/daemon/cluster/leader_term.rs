@@ -32,8 +32,8 @@ use crate::{
         event_loop::{Command, Core, CoreView, clock::Alarm, committer, mailbox::Mailbox, run},
         http,
         http::{App, Role},
-        room::Room,
         runners::link,
+        storage::StorageBudget,
     },
     model::Node,
     store,
@@ -83,8 +83,8 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     let advise = |error: store::Error| anyhow!(error.advice(store.folder()));
 
     let batches = committer::start(commit(journal.clone(), replica, over.clone()), mailbox.clone())?;
-    let room = Room::new(store.clone(), Some(journal.clone()));
-    let (copy, settings, user) = (room.clone(), agent.settings.borrow().clone(), agent.user.clone());
+    let storage = StorageBudget::new(store.clone(), Some(journal.clone()));
+    let (copy, settings, user) = (storage.clone(), agent.settings.borrow().clone(), agent.user.clone());
     let core = spawn_blocking(move || Core::recover(copy, batches, settings, user)).await?.map_err(advise)?;
     log::info!("leading, with {}", core.queries().counts());
 
@@ -92,7 +92,7 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
     let mut links = Links { agent, epoch, mailbox: mailbox.clone(), tasks: JoinSet::new(), nodes: BTreeMap::new() };
     links.update(&Roster::read(&agent.etcd).await.0);
 
-    let router = http::router(Arc::new(App::new(mailbox.clone(), room, Role::Leader(agent.cluster.node.clone()))));
+    let router = http::router(Arc::new(App::new(mailbox.clone(), storage, Role::Leader(agent.cluster.node.clone()))));
     let leader_term = Arc::new(LeaderTerm { router, mailbox: mailbox.clone(), fence, over });
     agent.leader_term.send_replace(Some(leader_term.clone()));
     let _step_down = StepDownGuard(agent);

@@ -51,8 +51,8 @@ impl Clock {
     }
 
     /// By how much things may seem older than they are, for lifetimes of up to `keep`, and when that next shrinks.
-    pub fn doubt(&mut self, keep: Duration) -> (Duration, Option<SteadyTime>) {
-        self.last.downtime.doubt(keep, self.last.now.steady)
+    pub fn age_error(&mut self, keep: Duration) -> (Duration, Option<SteadyTime>) {
+        self.last.downtime.age_error(keep, self.last.now.steady)
     }
 
     pub fn last(&self) -> ClockReading {

@@ -29,7 +29,7 @@ pub use self::{
     run::run,
     view::CoreView,
 };
-use super::{events::Events, metrics::Metrics, room::Room, runners::Runners};
+use super::{events::Events, metrics::Metrics, runners::Runners, storage::StorageBudget};
 use crate::{
     model::{Duration, Now, Owner, Refusal, Settings, SteadyTime},
     scheduler::{Queries, Scheduler, Ticket},
@@ -38,7 +38,7 @@ use crate::{
 };
 
 /// How often a loop that is busy looks at the room that is left.
-const ROOM_EVERY: Duration = Duration(100_000);
+const MEASURE_STORAGE_EVERY: Duration = Duration(100_000);
 
 pub struct Core {
     scheduler: Scheduler,
@@ -51,9 +51,9 @@ pub struct Core {
     now: Now,
     settings: Arc<Settings>,
     store: Store,
-    room: Arc<Room>,
+    storage: Arc<StorageBudget>,
     /// When the scheduler was last told how much room there is.
-    room_measured: SteadyTime,
+    storage_measured: SteadyTime,
     clock: Clock,
     stored_clock: Option<ClockReading>,
     tickets: FxHashMap<Ticket, Pending>,
@@ -70,12 +70,12 @@ enum Pending {
 
 impl Core {
     pub fn recover(
-        room: Arc<Room>,
+        storage: Arc<StorageBudget>,
         writer: mpsc::Sender<Batch>,
         settings: Arc<Settings>,
         user: Owner,
     ) -> store::Result<Self> {
-        let store = room.store().clone();
+        let store = storage.store().clone();
         let mut clock = Clock::resume(store.clock()?);
         let now = clock.read();
         let mut scheduler = Scheduler::new(settings.clone());
@@ -91,8 +91,8 @@ impl Core {
             now,
             settings,
             store,
-            room,
-            room_measured: SteadyTime::MIN,
+            storage,
+            storage_measured: SteadyTime::MIN,
             clock,
             stored_clock: None,
             tickets: FxHashMap::default(),
@@ -130,11 +130,11 @@ impl Core {
     /// Returns when the next turn is due, if no command comes first.
     fn turn(&mut self, commands: impl Iterator<Item = Command>) -> store::Result<Option<SteadyTime>> {
         self.now = self.clock.read();
-        let (doubt, doubt_shrinks) = self.clock.doubt(self.settings.keep.max(Duration::DAY));
-        self.scheduler.keep_longer(doubt);
-        if self.now.steady >= self.room_measured + ROOM_EVERY {
-            self.room_measured = self.now.steady;
-            self.scheduler.set_storage(self.room.for_scheduler(self.queries().counts().unfinished())?);
+        let (age_error, age_error_shrinks) = self.clock.age_error(self.settings.keep.max(Duration::DAY));
+        self.scheduler.keep_longer(age_error);
+        if self.now.steady >= self.storage_measured + MEASURE_STORAGE_EVERY {
+            self.storage_measured = self.now.steady;
+            self.scheduler.set_storage(self.storage.for_scheduler(self.queries().counts().unfinished())?);
         }
         commands.for_each(|command| self.handle(command));
         self.failure.take().map_or(Ok(()), Err)?;
@@ -159,20 +159,20 @@ impl Core {
             true => None,
             false => self.events.notify(&self.store, &self.runners, &self.settings, self.now.steady)?,
         };
-        let trim_wake = self.events.trim(self.settings.keep + doubt, &mut self.outbox, self.now.steady);
+        let trim_wake = self.events.trim(self.settings.keep + age_error, &mut self.outbox, self.now.steady);
         self.commit();
 
         // A congested writer's next report is the next turn.
         let is_free = !self.stopping && !self.outbox.is_congested();
-        let room_wake = self.queries().storage.is_exhausted.then_some(self.room_measured + Duration::SECOND);
+        let storage_wake = self.queries().storage.is_exhausted.then_some(self.storage_measured + Duration::SECOND);
         let work = [
             self.scheduler.next_wake(self.now),
             has_background_work(self).then_some(self.now.steady),
             notify_wake,
             trim_wake,
-            room_wake,
+            storage_wake,
         ];
-        Ok(work.into_iter().filter(|_| is_free).chain([doubt_shrinks, self.outbox.due()]).flatten().min())
+        Ok(work.into_iter().filter(|_| is_free).chain([age_error_shrinks, self.outbox.due()]).flatten().min())
     }
 
     /// Sends what has gathered to the writer, if it is time.

@@ -26,24 +26,24 @@ use crate::{
 pub async fn operate(mut call: Call, operation: Operation) -> Answer {
     match call.json().await? {
         Alteration { set: Some(_), .. } => Err(Refusal::invalid(format!("`set` is for edit, and not for {operation}"))),
-        Alteration { select, search: None, .. } => give(&call, operation, select).await,
+        Alteration { select, search: None, .. } => apply(&call, operation, select).await,
         Alteration { mut select, search, .. } => {
             // Given ids, the scheduler would take unfinished work to have been named for removal.
             select.fill_states(operation);
             match Vec::from_iter(found(&call, select.clone(), search).await?.iter().map(Id)) {
                 ids if ids.is_empty() => Ok(altered(0)),
-                ids => give(&call, operation, Selection { ids, ..select }).await,
+                ids => apply(&call, operation, Selection { ids, ..select }).await,
             }
         }
     }
 }
 
-pub async fn order_one(mut call: Call, operation: Operation) -> Answer {
+pub async fn operate_one(mut call: Call, operation: Operation) -> Answer {
     let ids = vec![call.id().await?];
-    give(&call, operation, Selection { ids, ..Selection::default() }).await
+    apply(&call, operation, Selection { ids, ..Selection::default() }).await
 }
 
-async fn give(call: &Call, operation: Operation, selection: Selection) -> Answer {
+async fn apply(call: &Call, operation: Operation, selection: Selection) -> Answer {
     let caller = call.caller().clone();
     let applied = call.app.mailbox.request(|reply| Command::Operate { caller, operation, selection, reply });
     Ok(altered(applied.await?))
@@ -93,7 +93,7 @@ async fn edit_all(call: &Call, selection: Selection, search: Option<String>, mut
         let watched = call.ask(watch).await?;
         let (edits, reached) = call.work(move |store| prepare(store, watched, &set, &named)).await?;
         left.remove_range(..=reached.0);
-        let _room = call.app.room.claim(stored_size(&edits), 0).await?;
+        let _reservation = call.app.storage.reserve(stored_size(&edits), 0).await?;
         let Edited { count, postponed, refused } =
             call.app.mailbox.request(|reply| Command::Edit { edits, states_after, reply }).await?;
         edited += count;

@@ -35,7 +35,7 @@ pub const SMALL: usize = 16 << 10;
 /// About the most that an answer holds, unless one task is larger.
 pub const PAGE_BYTES: usize = 16 << 20;
 /// What messages call the body.
-pub const EXEC: &str = "request";
+pub const BODY: &str = "request";
 pub const JSON: &str = "application/json";
 pub const JSON_LINES: &str = "application/jsonl";
 
@@ -46,7 +46,7 @@ pub struct Call {
     /// The mutex is never locked: it lets a handler keep `&Call` across an await.
     body: std::sync::Mutex<Body>,
     /// This request's share of its user's bytes.
-    held: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl FromRequest<Arc<App>> for Call {
@@ -55,7 +55,7 @@ impl FromRequest<Arc<App>> for Call {
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Refusal> {
         let (mut parts, body) = request.into_parts();
         let peer = parts.extensions.remove().expect("the server adds the peer");
-        Ok(Self { app: app.clone(), parts, peer, body: body.into(), held: None })
+        Ok(Self { app: app.clone(), parts, peer, body: body.into(), permit: None })
     }
 }
 
@@ -63,7 +63,7 @@ impl Call {
     /// One that the daemon makes itself.
     pub fn own(app: &Arc<App>, body: Body) -> Self {
         let (parts, body) = Request::new(body).into_parts();
-        Self { app: app.clone(), parts, peer: Peer::own(0), body: body.into(), held: None }
+        Self { app: app.clone(), parts, peer: Peer::own(0), body: body.into(), permit: None }
     }
 
     pub fn caller(&self) -> &Caller {
@@ -116,8 +116,8 @@ impl Call {
 
     /// Sets aside some of the user's bytes for this request, in place of what it had, and waits until they are free.
     pub async fn reserve(&mut self, bytes: usize) {
-        self.held = None;
-        self.held = self.peer.bytes.clone().acquire_many_owned(bytes.min(peers::BYTES) as u32).await.ok();
+        self.permit = None;
+        self.permit = self.peer.bytes.clone().acquire_many_owned(bytes.min(peers::BYTES) as u32).await.ok();
     }
 
     pub async fn bytes(&mut self, limit: Size) -> Result<Vec<u8>, Refusal> {
@@ -129,7 +129,7 @@ impl Call {
             if size > limit.0 {
                 return Err(Refusal::new(Code::TooLarge, format!("the request is over the limit of {limit}")));
             }
-            if size > SMALL as u64 && self.held.is_none() {
+            if size > SMALL as u64 && self.permit.is_none() {
                 self.reserve(if most.is_some() { size } else { limit.0 } as usize).await;
             }
             bytes.reserve(least.min(MAX_REQUEST.0) as usize);
@@ -140,19 +140,19 @@ impl Call {
     }
 
     /// Reads the body and makes something of it, on another thread if it is large.
-    pub async fn digest<T: Send + 'static>(
+    pub async fn with_body<T: Send + 'static>(
         &mut self,
-        digest: impl FnOnce(&[u8]) -> Result<T, Refusal> + Send + 'static,
+        make: impl FnOnce(&[u8]) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let bytes = self.bytes(MAX_REQUEST).await?;
         let is_small = bytes.len() <= SMALL;
-        let digest = move || catch_panic(|| digest(&bytes)).map_err(Refusal::invalid)?;
-        if is_small { digest() } else { self.work(|_| digest()).await }
+        let make = move || catch_panic(|| make(&bytes)).map_err(Refusal::invalid)?;
+        if is_small { make() } else { self.work(|_| make()).await }
     }
 
     /// The body as JSON. None at all is an empty object.
     pub async fn json<T: DeserializeOwned + Send + 'static>(&mut self) -> Result<T, Refusal> {
-        self.digest(|bytes| parse(if bytes.is_empty() { b"{}" } else { bytes })).await
+        self.with_body(|bytes| parse(if bytes.is_empty() { b"{}" } else { bytes })).await
     }
 
     /// As `Mailbox::ask`.
@@ -193,13 +193,13 @@ impl Call {
     }
 
     pub fn large(self, content_type: &'static str, bytes: Vec<u8>) -> Response {
-        struct Held(Vec<u8>, #[expect(dead_code, reason = "it is here to be dropped")] Option<OwnedSemaphorePermit>);
-        impl AsRef<[u8]> for Held {
+        struct Unread(Vec<u8>, #[expect(dead_code, reason = "it is here to be dropped")] Option<OwnedSemaphorePermit>);
+        impl AsRef<[u8]> for Unread {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
-        typed(content_type, Bytes::from_owner(Held(bytes, self.held)))
+        typed(content_type, Bytes::from_owner(Unread(bytes, self.permit)))
     }
 }
 
@@ -211,7 +211,7 @@ pub fn caller(request: &Request) -> Caller {
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
     check_memory("the request", parsed_json_size(bytes), MAX_MEMORY)?;
-    document::text(EXEC, bytes).and_then(|text| document::json(EXEC, 1, text)).map_err(Refusal::invalid)
+    document::text(BODY, bytes).and_then(|text| document::json(BODY, 1, text)).map_err(Refusal::invalid)
 }
 
 pub fn line(value: &impl Serialize) -> Vec<u8> {

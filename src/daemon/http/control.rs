@@ -80,7 +80,7 @@ fn describe(app: &App, core: &CoreView, caller: &Caller) -> Status {
         drained: queries.drained.everywhere,
         backlog_seconds: backlog.work.as_seconds(),
         overloaded: backlog.overloaded,
-        disk_low: app.room.is_low(),
+        disk_low: app.storage.is_low(),
         tasks: queries.counts(),
         queues: Queue::ALL.map(|queue| (queue, queries.counts_in(queue))).into(),
         attention: Attention {

@@ -78,7 +78,7 @@ impl Export {
             let (mut lines, mut blobs) = (Vec::new(), Blobs::new());
             for (status, removed) in statuses {
                 let Some(mut stored) = store.history(status.id, Some(&mut blobs))? else { continue };
-                // Each of those either succeeded or is accounted for by `lost_dependency`.
+                // A removed dependency either succeeded, or has set `lost_dependency`.
                 stored.task.header.after.retain(|edge| !removed.contains(&edge.task));
                 written.task(store, stored, &status, now, &mut lines)?;
                 if lines.len() > PIECE {

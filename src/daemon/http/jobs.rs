@@ -3,7 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    call::{self, Answer, Call, EXEC, JSON, PAGE_BYTES, json},
+    call::{self, Answer, BODY, Call, JSON, PAGE_BYTES, json},
     tasks, views,
 };
 use crate::{
@@ -49,8 +49,8 @@ pub fn from_json(bytes: &[u8]) -> Result<JobSpec, Refusal> {
         tasks: Vec<IgnoredAny>,
     }
     if bytes.len() > MAX_JOB_TASKS * "{},".len() {
-        let text = document::text(EXEC, bytes).map_err(Refusal::invalid)?;
-        let Probe { tasks } = document::json(EXEC, 1, text).map_err(Refusal::invalid)?;
+        let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
+        let Probe { tasks } = document::json(BODY, 1, text).map_err(Refusal::invalid)?;
         Submission::check_size(tasks.len())?;
     }
     call::parse(bytes)
@@ -64,11 +64,11 @@ pub fn from_file(bytes: &[u8]) -> Result<(JobFile<'_>, JobSpec), Refusal> {
         let message = format!("the job file is over the limit of {limits}; send it as JSON, or with `duly submit`");
         return Err(Refusal::new(Code::TooLarge, message));
     }
-    JobFile::new(EXEC, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
+    JobFile::new(BODY, bytes).and_then(|file| file.job().map(|job| (file, job))).map_err(Refusal::invalid)
 }
 
 pub async fn read_file(mut call: Call) -> Answer {
-    let document = call.digest(|bytes| Ok(call::line(&from_file(bytes)?.1))).await?;
+    let document = call.with_body(|bytes| Ok(call::line(&from_file(bytes)?.1))).await?;
     Ok(call.large(JSON, document))
 }
 
@@ -76,7 +76,7 @@ pub async fn write_file(mut call: Call) -> Answer {
     let write = |job: JobSpec| {
         toml::to_string(&job).map_err(|error| Refusal::invalid(format!("TOML cannot hold this job: {error}")))
     };
-    let file = call.digest(move |bytes| {
+    let file = call.with_body(move |bytes| {
         // The job, the writer's tables and the text all exist at once.
         check_memory("the job file", parsed_json_size(bytes).scaled(3.0), MAX_MEMORY)?;
         write(from_json(bytes)?)

@@ -36,7 +36,7 @@ pub use self::{
     output::{hand_over, upgrade},
     peers::Connections,
 };
-use super::{event_loop::mailbox::Mailbox, room::Room};
+use super::{event_loop::mailbox::Mailbox, storage::StorageBudget};
 use crate::{
     model::{Node, Owner, Refusal, WallTime},
     store::Store,
@@ -46,7 +46,7 @@ use crate::{
 pub struct App {
     mailbox: Mailbox,
     store: Store,
-    room: Arc<Room>,
+    storage: Arc<StorageBudget>,
     started_at: WallTime,
     /// Whose daemon this is.
     pub user: Owner,
@@ -61,8 +61,8 @@ pub enum Role {
 }
 
 impl App {
-    pub fn new(mailbox: Mailbox, room: Arc<Room>, role: Role) -> Self {
-        Self { mailbox, store: room.store().clone(), room, started_at: WallTime::now(), user: own_name(), role }
+    pub fn new(mailbox: Mailbox, storage: Arc<StorageBudget>, role: Role) -> Self {
+        Self { mailbox, store: storage.store().clone(), storage, started_at: WallTime::now(), user: own_name(), role }
     }
 
     /// Returns once all that the loop has decided is durable.

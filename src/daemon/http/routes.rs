@@ -74,7 +74,7 @@ fn all() -> Vec<Route> {
     ];
     for operation in Operation::ALL {
         let title = operation.name()[..1].to_uppercase() + &operation.name()[1..];
-        let (many, one) = (move |call| alter::operate(call, operation), move |call| alter::order_one(call, operation));
+        let (many, one) = (move |call| alter::operate(call, operation), move |call| alter::operate_one(call, operation));
         routes.push(post(&format!("/v1/{operation}"), many, &format!("{title} tasks")).takes::<Alteration>().gives::<Altered>());
         routes.push(post(&format!("/v1/tasks/{{id}}/{operation}"), one, &format!("{title} a task or a job")).gives::<Altered>());
     }

@@ -34,7 +34,7 @@ pub async fn create(mut call: Call) -> Answer {
 }
 
 pub async fn put(call: Call, schedule: Schedule) -> Answer {
-    let _room = call.app.room.claim(schedule.submission.stored_size(), 0).await?;
+    let _reservation = call.app.storage.reserve(schedule.submission.stored_size(), 0).await?;
     let (owner, name) = (schedule.submission.owner.clone(), schedule.name.clone());
     let put = |reply| Command::PutSchedule { schedule: schedule.into(), reply };
     let (created, view) =
@@ -60,7 +60,7 @@ pub async fn run(mut call: Call) -> Answer {
     let (owner, name) = (whose(&call)?, call.name().await?);
     let (whose, named) = (owner.clone(), name.clone());
     let job = call.ask(move |core, _| Ok(core.queries().schedule(&whose, &named)?.0.submission.clone())).await?;
-    let _room = call.app.room.claim(job.stored_size(), job.tasks.len()).await?;
+    let _reservation = call.app.storage.reserve(job.stored_size(), job.tasks.len()).await?;
     let submitted = call.app.mailbox.request(|reply| Command::RunSchedule { owner, name, reply }).await?;
     submit::job_accepted(call, submitted.accepted).await
 }

@@ -23,7 +23,7 @@ pub const FEW: usize = 4096;
 pub async fn task(mut call: Call) -> Answer {
     let (SubmitQuery { replace }, caller) = (call.query()?, call.caller().clone());
     let (owner, origin) = (caller.owner.clone(), call.origin());
-    let submission = call.digest(move |bytes| {
+    let submission = call.with_body(move |bytes| {
         let mut spec: TaskSpec = call::parse(bytes)?;
         pin_at_origin(&mut spec, origin.as_ref());
         if spec.notify.is_some() {
@@ -39,7 +39,7 @@ pub async fn task(mut call: Call) -> Answer {
         Submission::task(owner, spec, false)
     });
     let submission = Submission { replace, ..submission.await? };
-    let _room = call.app.room.claim(submission.stored_size(), 1).await?;
+    let _reservation = call.app.storage.reserve(submission.stored_size(), 1).await?;
     let Submitted { accepted: Accepted { id, .. }, task } = send(&call.app, submission).await?;
     match task.map(|new| *new) {
         Some((mut task, status)) => {
@@ -98,7 +98,7 @@ pub async fn read_job<T: Send + 'static>(
     make: impl FnOnce(JobSpec) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     let is_file = call.has_toml();
-    call.digest(move |bytes| {
+    call.with_body(move |bytes| {
         if !is_file {
             return make(jobs::from_json(bytes)?);
         }
@@ -115,7 +115,7 @@ pub async fn job(mut call: Call) -> Answer {
         Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
     };
     let new_tasks = submission.tasks.clone();
-    let _room = call.app.room.claim(submission.stored_size(), new_tasks.len()).await?;
+    let _reservation = call.app.storage.reserve(submission.stored_size(), new_tasks.len()).await?;
     let submitted = send(&call.app, submission).await;
     if new_tasks.len() > FEW {
         tokio::task::spawn_blocking(|| {

@@ -83,9 +83,9 @@ impl Footprint {
         }
         let keys = field!(key).count();
         (memory, stored) = (memory + keys * KEY_MEMORY, stored + keys * KEY_STORED);
-        // Each record has its task's requirements in full. In memory, only requirements as they were written are the task's own.
-        stored += [task, defaults].into_iter().flat_map(term_names).map(|name| name.len() + 8).sum::<usize>();
-        memory += term_names(task).map(|name| string_memory(name.len())).sum::<usize>();
+        // Each record has its task's requirements in full. In memory, the defaults' are shared.
+        stored += [task, defaults].into_iter().flat_map(requirement_names).map(|name| name.len() + 8).sum::<usize>();
+        memory += requirement_names(task).map(|name| string_memory(name.len())).sum::<usize>();
         // The same holds for its limits.
         stored += field!(process_limits).map(|process_limits| process_limits.stored_size()).sum::<usize>();
         memory += task
@@ -158,7 +158,7 @@ fn blobs(task: &TaskSpec) -> [Option<&Blob>; 3] {
     [task.env.as_ref().map(|Env(blob)| blob), task.base_env.as_ref().map(|Env(blob)| blob), task.stdin.as_ref()]
 }
 
-fn term_names(task: &TaskSpec) -> impl Iterator<Item = &str> {
+fn requirement_names(task: &TaskSpec) -> impl Iterator<Item = &str> {
     let lists = task.locks.iter().chain(&task.labels).flatten();
     let names = lists.chain(task.needs.iter().flat_map(|needs| needs.keys())).map(String::as_str);
     names.chain(task.node.iter().map(|node| node.as_str()))

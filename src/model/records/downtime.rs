@@ -1,4 +1,4 @@
-//! How much of the time that the machine seems to have been off is in doubt.
+//! How much of the time that the machine seems to have been off may be an error of its clock.
 //!
 //! Across a reboot only the wall clock tells how long the machine was off, and it may come up far ahead. Nothing may be
 //! removed as old for that, so whatever is kept for a time is kept longer by the doubtful part.
@@ -42,7 +42,7 @@ impl Downtime {
     }
 
     /// By how much to lengthen a lifetime of up to `keep` now, and when that next shrinks.
-    pub fn doubt(&mut self, keep: Duration, now: SteadyTime) -> (Duration, Option<SteadyTime>) {
+    pub fn age_error(&mut self, keep: Duration, now: SteadyTime) -> (Duration, Option<SteadyTime>) {
         let mut parts =
             [(&mut self.unconfirmed, self.ended + PROBATION), (&mut self.refuted, self.refuted_ended + keep)];
         parts.iter_mut().filter(|(_, until)| *until <= now).for_each(|(span, _)| **span = Duration::ZERO);
@@ -62,8 +62,8 @@ mod tests {
     fn downtime_counts_once_the_clock_has_stood_for_an_hour() {
         let (mut downtime, boot) = (Downtime::default(), SteadyTime(0));
         downtime.add(JUMP, boot);
-        assert_eq!(downtime.doubt(KEEP, boot), (JUMP, Some(boot + Duration::HOUR)));
-        assert_eq!(downtime.doubt(KEEP, boot + Duration::HOUR), (Duration::ZERO, None));
+        assert_eq!(downtime.age_error(KEEP, boot), (JUMP, Some(boot + Duration::HOUR)));
+        assert_eq!(downtime.age_error(KEEP, boot + Duration::HOUR), (Duration::ZERO, None));
     }
 
     #[test]
@@ -75,8 +75,11 @@ mod tests {
             let morning = boot + Duration::DAY.scaled(day as f64);
             downtime.add(Duration::HOUR, morning);
             downtime.set_back(Duration::SECOND);
-            let (doubt, _) = downtime.doubt(KEEP, morning + Duration::HOUR);
-            assert!(if day < 30 { doubt >= JUMP } else { doubt < Duration::MINUTE }, "{doubt} on day {day}");
+            let (age_error, _) = downtime.age_error(KEEP, morning + Duration::HOUR);
+            assert!(
+                if day < 30 { age_error >= JUMP } else { age_error < Duration::MINUTE },
+                "{age_error} on day {day}"
+            );
         }
     }
 
@@ -84,6 +87,6 @@ mod tests {
     fn decades_since_1970_never_count() {
         let (mut downtime, boot, decades) = (Downtime::default(), SteadyTime(0), JUMP.scaled(500.0));
         downtime.add(decades, boot);
-        assert_eq!(downtime.doubt(KEEP, boot + Duration::DAY), (decades, Some(boot + KEEP)));
+        assert_eq!(downtime.age_error(KEEP, boot + Duration::DAY), (decades, Some(boot + KEEP)));
     }
 }

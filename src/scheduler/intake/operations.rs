@@ -72,7 +72,7 @@ impl Operations {
         now: Now,
     ) {
         let mut bulk = Pending { number: self.last_number + 1, operation, remaining: targets, ticket, applied: 0 };
-        // An order on tasks that an earlier one has yet to reach waits its turn.
+        // An operation on tasks that an earlier one has yet to reach waits its turn.
         if bulk.remaining.is_disjoint(&lifecycle.awaiting_operation) {
             bulk.advance(lifecycle, attempts, now);
         }
@@ -172,7 +172,7 @@ pub fn targets(
     let targets =
         if selection.states.is_empty() { RoaringTreemap::new() } else { lifecycle.tasks.select(&selection).0 };
 
-    // It would only be held again.
+    // Releasing a task that does not fit would only hold it again.
     if let (Operation::Release, [id]) = (operation, &selection.ids[..])
         && let Some(entry) = lifecycle.tasks.get(*id).filter(|_| !targets.is_empty())
         && let Err(fault) = lifecycle.policy.fits(&entry.owner, &entry.requirements)

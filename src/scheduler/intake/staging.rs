@@ -179,7 +179,7 @@ impl Staging {
 
     fn publish(&self, lifecycle: &mut Lifecycle, now: Now) -> Phase {
         let count = self.submission.tasks.len();
-        // With a key for the job and one for every task, one is left.
+        // `store` wrote one key with each task. A job with a key of its own may have one more.
         lifecycle.out.changes.extend(self.key(count, now).map(Change::Key));
         if self.size().is_some() {
             lifecycle.update_job(self.id, |job| job.published = true);
@@ -226,7 +226,7 @@ impl Staging {
             Target::Earlier(task) => Dependency { task, any, prior_delay: self.earlier[&task] },
         };
         let mut after = Vec::from_iter(new_task.after.iter().map(dependency));
-        // As an edit lists them, which can then tell that they are the same.
+        // An edit sorts them the same way, and compares the two lists to see whether they changed.
         after.sort_by_key(|edge| edge.task);
         TaskHeader {
             id: id_of(index),

@@ -14,25 +14,25 @@ pub struct Delays<'a> {
     now: SteadyTime,
     known: FxHashMap<Id, Duration>,
     /// How many more tasks' dependencies it looks into.
-    room: usize,
+    searches_left: usize,
 }
 
 impl<'a> Delays<'a> {
     pub fn new(lifecycle: &'a Lifecycle, now: SteadyTime) -> Self {
-        Self { lifecycle, now, known: FxHashMap::default(), room: SEARCH_BOUND }
+        Self { lifecycle, now, known: FxHashMap::default(), searches_left: SEARCH_BOUND }
     }
 
     /// Of a task or a job, counting what its unfinished dependencies have passed down so far.
     pub fn of(&mut self, id: Id) -> Duration {
-        self.room += 1;
+        self.searches_left += 1;
         let mut stack = vec![(id, false)];
         while let Some((next, looked_into)) = stack.pop() {
             if self.known.contains_key(&next) {
                 continue;
             }
             let sources = self.sources(next);
-            if !looked_into && !sources.is_empty() && self.room > 0 {
-                self.room -= 1;
+            if !looked_into && !sources.is_empty() && self.searches_left > 0 {
+                self.searches_left -= 1;
                 stack.push((next, true));
                 stack.extend(sources.iter().map(|edge| (edge.task, false)));
             } else {

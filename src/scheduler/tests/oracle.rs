@@ -15,7 +15,7 @@ pub struct Oracle {
     pub was_free: BTreeSet<Id>,
     checked: BTreeSet<AttemptId>,
     /// The tasks that have been seen to need a task that was removed without having succeeded.
-    bereft: BTreeSet<Id>,
+    lost_dependency: BTreeSet<Id>,
 }
 
 impl Oracle {
@@ -73,8 +73,11 @@ impl Oracle {
                 assert_eq!(state == State::Blocked, is_blocked, "task {id} is {state}");
             }
             assert!(state != State::Queued || self.is_free(id, world), "task {id} is queued too early");
-            self.bereft.extend(unmet.contains(&None).then_some(id));
-            assert!(!progress.has_lost_dependency() || self.bereft.contains(&id), "task {id} has lost nothing");
+            self.lost_dependency.extend(unmet.contains(&None).then_some(id));
+            assert!(
+                !progress.has_lost_dependency() || self.lost_dependency.contains(&id),
+                "task {id} has lost nothing"
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use self::read::{Contents, Unit};
+use self::read::{Contents, Item};
 use super::{
     call::{Answer, Call, json},
     submit, views,
@@ -32,7 +32,7 @@ pub async fn import(mut call: Call) -> Answer {
     let size = Size(bytes.len() as u64);
     let mut contents = call.work(move |_| catch_panic(|| read::read(&bytes, now)).map_err(Refusal::invalid)?).await?;
     // An export holds nearly everything in full, and so is larger than its records.
-    let _room = call.app.room.claim(size, contents.units.iter().map(|unit| unit.ids.len()).sum()).await?;
+    let _reservation = call.app.storage.reserve(size, contents.items.iter().map(|item| item.ids.len()).sum()).await?;
     let succeeded = std::mem::take(&mut contents.succeeded);
     let mut importer = Importer { call: &call, ids: HashMap::new(), succeeded, done: Imported::default() };
     let result = importer.take_in(contents).await;
@@ -54,12 +54,12 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    async fn take_in(&mut self, Contents { units, schedules, .. }: Contents) -> Result<(), Refusal> {
-        let units =
-            self.call.work(move |store| units.into_iter().map(|unit| Ok((is_here(store, &unit)?, unit))).collect());
-        let units: Vec<_> = units.await?;
+    async fn take_in(&mut self, Contents { items, schedules, .. }: Contents) -> Result<(), Refusal> {
+        let items =
+            self.call.work(move |store| items.into_iter().map(|item| Ok((is_here(store, &item)?, item))).collect());
+        let items: Vec<_> = items.await?;
         let mut under_way = Vec::new();
-        for (is_here, Unit { mut submission, id, ids }) in units {
+        for (is_here, Item { mut submission, id, ids }) in items {
             if is_here {
                 self.done.skipped += ids.len() as u64;
                 self.ids.extend(ids.iter().chain([&id]).map(|id| (*id, *id)));
@@ -140,7 +140,7 @@ fn earlier(submission: &Submission) -> impl Iterator<Item = Id> {
 }
 
 /// Whether this is the daemon that it was exported from, and still has it.
-fn is_here(store: &Store, Unit { submission, .. }: &Unit) -> Result<bool, Refusal> {
+fn is_here(store: &Store, Item { submission, .. }: &Item) -> Result<bool, Refusal> {
     let Some(import) = &submission.import else { return Ok(false) };
     let found = match submission.job {
         Some(_) => store.job(import.id)?.filter(|job| job.published).map(|job| (job.owner, job.submitted)),

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    daemon::http::call::EXEC,
+    daemon::http::call::BODY,
     model::{
         Attempt, AttemptId, Blob, Digest, Duration, End, Env, Id, Import, Incarnation, JobTitle, MAX_MEMORY, Now,
         Outcome, Owner, Placement, Progress, Reference, Refusal, Schedule, Size, State, Submission, Target, WallTime,
@@ -21,7 +21,7 @@ const HIGHEST_ID: Id = Id(1 << 52);
 const HIGHEST_ATTEMPT: u32 = u32::MAX / 2;
 
 /// A job or a single task.
-pub struct Unit {
+pub struct Item {
     /// Its `Target::Earlier`s are ids in the file.
     pub submission: Submission,
     /// That of the job or the single task.
@@ -32,7 +32,7 @@ pub struct Unit {
 #[derive(Default)]
 pub struct Contents {
     /// Each after those that it depends on.
-    pub units: Vec<Unit>,
+    pub items: Vec<Item>,
     /// The tasks and jobs that had succeeded.
     pub succeeded: HashSet<Id>,
     /// Each with whether it is paused.
@@ -51,15 +51,15 @@ struct Reader {
     /// What each owner's schedules take in memory.
     schedule_memory: HashMap<Owner, Size>,
     job: Option<ExportedJob>,
-    /// The tasks of the unit that is being read, each with its line.
+    /// The tasks of the item that is being read, each with its line.
     tasks: Vec<(usize, ExportedTask)>,
-    /// The tasks of the units before it.
+    /// The tasks of the items before it.
     earlier: HashSet<Id>,
     last_id: Id,
 }
 
 pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
-    let text = document::text(EXEC, bytes).map_err(Refusal::invalid)?;
+    let text = document::text(BODY, bytes).map_err(Refusal::invalid)?;
     let mut lines = document::lines(text).map(|(number, line)| (number, parse(number, line)));
     let (version, hold) = match lines.next() {
         Some((_, Ok(Line::DulyExport { version: version @ 1..=VERSION, hold }))) => (version, hold),
@@ -74,8 +74,8 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
     while let Some((number, line)) = lines.next() {
         match line? {
             Line::End {} => {
-                reader.close_unit(now)?;
-                reader.contents.units = in_dependency_order(std::mem::take(&mut reader.contents.units))?;
+                reader.finish_item(now)?;
+                reader.contents.items = in_dependency_order(std::mem::take(&mut reader.contents.items))?;
                 return lines
                     .next()
                     .map_or(Ok(reader.contents), |(number, _)| Err(fault(number, "this follows the end")));
@@ -87,13 +87,13 @@ pub fn read(bytes: &[u8], now: Now) -> Result<Contents, Refusal> {
 }
 
 fn fault(line: usize, message: impl std::fmt::Display) -> Refusal {
-    Refusal::invalid(format!("{EXEC}:{line}: {message}"))
+    Refusal::invalid(format!("{BODY}:{line}: {message}"))
 }
 
 fn parse(number: usize, line: &str) -> Result<Line, Refusal> {
     check_memory("the line", parsed_json_size(line.as_bytes()), MAX_MEMORY)
         .map_err(|refusal| fault(number, refusal))?;
-    document::json(EXEC, number, line).map_err(Refusal::invalid)
+    document::json(BODY, number, line).map_err(Refusal::invalid)
 }
 
 /// Fills a task's field from the earlier task that it names, or else remembers the field for later tasks. The error is
@@ -117,13 +117,13 @@ impl Reader {
             Line::Environment { number, variables } => _ = self.environments.insert(number, variables),
             Line::Job(job) => {
                 follow(job.id)?;
-                self.close_unit(now)?;
+                self.finish_item(now)?;
                 self.job = Some(job);
             }
             Line::Task(mut task) => {
                 follow(task.id)?;
                 if task.job.is_none() {
-                    self.close_unit(now)?;
+                    self.finish_item(now)?;
                 }
                 let is_foreign = self.tasks.first().is_some_and(|(_, first)| first.owner != task.owner);
                 if task.job != self.job.as_ref().map(|job| job.id) || is_foreign {
@@ -156,7 +156,7 @@ impl Reader {
         Ok(())
     }
 
-    fn close_unit(&mut self, now: Now) -> Result<(), Refusal> {
+    fn finish_item(&mut self, now: Now) -> Result<(), Refusal> {
         let (job, (lines, mut tasks)): (_, (Vec<_>, Vec<_>)) = (self.job.take(), self.tasks.drain(..).unzip());
         let Some(first) = tasks.first() else { return Ok(()) };
         let (id, owner, periodic) = (job.as_ref().map_or(first.id, |job| job.id), first.owner.clone(), first.periodic);
@@ -179,11 +179,11 @@ impl Reader {
         }
         submission.import = Some(Import { id, early: false, submitted, incomplete, history });
         self.earlier.extend(&ids);
-        self.contents.units.push(Unit { submission, id, ids });
+        self.contents.items.push(Item { submission, id, ids });
         Ok(())
     }
 
-    /// Takes them out of the spec.
+    /// Takes a task's dependencies out of its spec.
     fn dependencies(&self, task: &mut ExportedTask, siblings: &[Id]) -> Vec<(Target, bool)> {
         // Version 1 lists removed dependencies too. Removing one that had not succeeded cancelled its dependents.
         let missing_were_met = self.version == 1 && task.state != State::Cancelled;
@@ -202,18 +202,18 @@ impl Reader {
     }
 }
 
-/// The units come in the order of their ids, and keep that, except that a job moves ahead of an older task that waits
+/// The items come in the order of their ids, and keep that, except that a job moves ahead of an older task that waits
 /// for it. A replacement makes such a task.
-fn in_dependency_order(units: Vec<Unit>) -> Result<Vec<Unit>, Refusal> {
-    let unit_of = |id: Id| {
-        let index = units.partition_point(|unit| unit.id <= id).checked_sub(1)?;
-        (units[index].id == id || units[index].ids.binary_search(&id).is_ok()).then_some(index)
+fn in_dependency_order(items: Vec<Item>) -> Result<Vec<Item>, Refusal> {
+    let item_of = |id: Id| {
+        let index = items.partition_point(|item| item.id <= id).checked_sub(1)?;
+        (items[index].id == id || items[index].ids.binary_search(&id).is_ok()).then_some(index)
     };
-    let order = dependency_order(units.len(), |index| super::earlier(&units[index].submission).filter_map(unit_of))
-        .map_err(|cycle| Refusal::invalid(format!("the dependencies of {} form a cycle", units[cycle[0]].id)))?;
-    let (mut units, mut lowest_later) = (Vec::from_iter(units.into_iter().map(Some)), Id(u64::MAX));
-    let mut ordered = Vec::from_iter(order.into_iter().filter_map(|index| units[index as usize].take()));
-    for Unit { submission, id, .. } in ordered.iter_mut().rev() {
+    let order = dependency_order(items.len(), |index| super::earlier(&items[index].submission).filter_map(item_of))
+        .map_err(|cycle| Refusal::invalid(format!("the dependencies of {} form a cycle", items[cycle[0]].id)))?;
+    let (mut items, mut lowest_later) = (Vec::from_iter(items.into_iter().map(Some)), Id(u64::MAX));
+    let mut ordered = Vec::from_iter(order.into_iter().filter_map(|index| items[index as usize].take()));
+    for Item { submission, id, .. } in ordered.iter_mut().rev() {
         submission.import.iter_mut().for_each(|import| import.early = lowest_later < *id);
         lowest_later = lowest_later.min(*id);
     }

@@ -45,7 +45,7 @@ pub struct Space {
     pub lacks_inodes: bool,
 }
 
-pub struct Room {
+pub struct Preallocator {
     folder: PathBuf,
     /// sled's file.
     db: File,
@@ -57,19 +57,19 @@ pub struct Room {
     unused: Size,
 }
 
-impl Room {
+impl Preallocator {
     /// Runs `open`, which writes a snapshot, and gives up as much of the reserve as that takes. The first `measure`
     /// takes it back.
     pub fn open<T>(folder: &Path, open: impl Fn() -> Result<T>) -> Result<(Self, T)> {
         let db = File::options().create(true).append(true).open(folder.join("db"))?;
-        let room = Self { folder: folder.into(), db, probed: None, is_open: false, unused: Size::ZERO };
-        if room.disk().1 || !can_allocate(folder, FOR_TASKS) {
-            room.release_some();
+        let preallocator = Self { folder: folder.into(), db, probed: None, is_open: false, unused: Size::ZERO };
+        if preallocator.disk().1 || !can_allocate(folder, FOR_TASKS) {
+            preallocator.release_some();
         }
         loop {
             match open() {
-                Err(Error::Full) if room.release_some() => {}
-                opened => return Ok((room, opened?)),
+                Err(Error::Full) if preallocator.release_some() => {}
+                opened => return Ok((preallocator, opened?)),
             }
         }
     }
@@ -77,20 +77,20 @@ impl Room {
     /// A little at a time, because whatever is filling the disk may get to it first. Says whether anything was left.
     fn release_some(&self) -> bool {
         let spare_files = self.spare_files().filter(|file| fs::remove_file(file).is_ok()).count();
-        let (reserved, held) = (self.reserved(), self.held());
+        let (reserved, headroom) = (self.reserve_allocated(), self.headroom_allocated());
         if reserved > Size::ZERO {
-            _ = self.open_reserve().and_then(|file| file.set_len((reserved - self.reserve().scaled(0.125)).0));
+            _ = self.open_reserve().and_then(|file| file.set_len((reserved - self.reserve_wanted().scaled(0.125)).0));
         } else if !self.is_open {
             _ = self.db.set_len(self.length().0);
         }
-        spare_files > 0 || self.reserved() < reserved || self.held() < held
+        spare_files > 0 || self.reserve_allocated() < reserved || self.headroom_allocated() < headroom
     }
 
     /// Allocates whatever is missing of the reserve and the headroom, and says whether there was room for it all.
     fn refill(&mut self) -> bool {
-        let (reserve, free) = (self.reserve(), self.disk().0);
+        let (reserve, free) = (self.reserve_wanted(), self.disk().0);
         let wanted = if free > LOW + reserve { reserve } else { reserve.scaled(0.5) };
-        let is_short = self.reserved() < wanted.scaled(0.9);
+        let is_short = self.reserve_allocated() < wanted.scaled(0.9);
         if let Some(file) = is_short.then(|| self.open_reserve().ok()).flatten() {
             up_to(wanted, |size| !is_full(posix_fallocate(&file, 0, size.0 as _)));
         }
@@ -98,14 +98,14 @@ impl Room {
         if !self.spare_files().any(|file| file.exists()) && (self.is_open || !self.disk().1) {
             self.spare_files().for_each(|file| _ = File::create(file));
         }
-        up_to(self.headroom(), |size| self.allocate(size))
+        up_to(self.headroom_wanted(), |size| self.allocate(size))
     }
 
     /// Before each commit. Where a file is never overwritten in place, as on btrfs, allocating ahead is not enough,
     /// so a full disk gets half of the reserve.
     pub fn prepare(&self) {
-        let half = self.reserve().scaled(0.5);
-        if self.disk().0 < FOR_TASKS && self.reserved() > half {
+        let half = self.reserve_wanted().scaled(0.5);
+        if self.disk().0 < FOR_TASKS && self.reserve_allocated() > half {
             _ = self.open_reserve().and_then(|file| file.set_len(half.0));
         }
     }
@@ -116,7 +116,10 @@ impl Room {
         if growth >= FOR_TASKS {
             return self.allocate(growth).then_some(()).ok_or(Error::Full);
         }
-        while self.held() < growth + Size::MIB && !self.allocate(growth + Size::MIB) && self.release_some() {}
+        while self.headroom_allocated() < growth + Size::MIB
+            && !self.allocate(growth + Size::MIB)
+            && self.release_some()
+        {}
         Ok(())
     }
 
@@ -127,7 +130,7 @@ impl Room {
     }
 
     /// The store has been found to hold these bytes of records.
-    pub fn holds(&mut self, records: Size) {
+    pub fn set_live_records(&mut self, records: Size) {
         self.unused = (self.length() - FOR_TASKS).scaled(1.0 / AMPLIFICATION) - records;
     }
 
@@ -143,7 +146,7 @@ impl Room {
         }
         let (free, lacks_inodes) = self.disk();
         let free = if self.probed.is_some() { free } else { Size::ZERO };
-        let is_exhausted = free < LOW && free + self.held() + FOR_TASKS < self.headroom();
+        let is_exhausted = free < LOW && free + self.headroom_allocated() + FOR_TASKS < self.headroom_wanted();
         Space { free, spare: (free - LOW).scaled(1.0 / AMPLIFICATION) + self.unused, is_exhausted, lacks_inodes }
     }
 
@@ -153,11 +156,11 @@ impl Room {
     }
 
     /// Removing tasks can make sled's file up to a fifth longer before it shrinks.
-    fn headroom(&self) -> Size {
+    fn headroom_wanted(&self) -> Size {
         Size(12 << 20) + self.length().scaled(0.25)
     }
 
-    fn reserve(&self) -> Size {
+    fn reserve_wanted(&self) -> Size {
         Size(8 << 20) + self.length().scaled(1.0 / 16.0)
     }
 
@@ -166,11 +169,11 @@ impl Room {
     }
 
     /// How much headroom there is.
-    fn held(&self) -> Size {
+    fn headroom_allocated(&self) -> Size {
         self.db.metadata().map_or(Size::ZERO, |db| Size(db.blocks() * 512) - Size(db.len()))
     }
 
-    fn reserved(&self) -> Size {
+    fn reserve_allocated(&self) -> Size {
         Size(fs::metadata(self.folder.join(RESERVE)).map_or(0, |reserve| reserve.len()))
     }
 

@@ -21,33 +21,33 @@ const SMALL_FIRING: Size = Size(64 << 10);
 const SMALL_REQUEST: Size = Size(64 << 10);
 
 /// The room in a cluster's etcd.
-pub trait EtcdRoom: Send + Sync {
+pub trait EtcdStorage: Send + Sync {
     fn storage(&self) -> Storage;
 
     /// Cuts the log, and waits a while for that, if it could raise the spare room above `size`.
     fn make_room(&self, size: Size) -> BoxFuture<'_, ()>;
 }
 
-pub struct Room {
+pub struct StorageBudget {
     store: Store,
-    etcd: Option<Arc<dyn EtcdRoom>>,
+    etcd: Option<Arc<dyn EtcdStorage>>,
     /// For requests that have been let in and are not stored yet.
-    claimed: AtomicU64,
+    reserved: AtomicU64,
     unfinished_tasks: AtomicU64,
 }
 
 /// Room that is set aside until this is dropped.
-pub struct Claim(Arc<Room>, Size);
+pub struct Reservation(Arc<StorageBudget>, Size);
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.claimed.fetch_sub(self.1.0, Relaxed);
+        self.0.reserved.fetch_sub(self.1.0, Relaxed);
     }
 }
 
-impl Room {
-    pub fn new(store: Store, etcd: Option<Arc<dyn EtcdRoom>>) -> Arc<Self> {
-        Arc::new(Self { store, etcd, claimed: 0.into(), unfinished_tasks: 0.into() })
+impl StorageBudget {
+    pub fn new(store: Store, etcd: Option<Arc<dyn EtcdStorage>>) -> Arc<Self> {
+        Arc::new(Self { store, etcd, reserved: 0.into(), unfinished_tasks: 0.into() })
     }
 
     pub fn store(&self) -> &Store {
@@ -55,17 +55,17 @@ impl Room {
     }
 
     /// Sets room aside for these bytes of records, of which this many are new tasks.
-    pub async fn claim(self: &Arc<Self>, records: Size, tasks: usize) -> Result<Claim, Refusal> {
+    pub async fn reserve(self: &Arc<Self>, records: Size, tasks: usize) -> Result<Reservation, Refusal> {
         let size = records + Size(if self.etcd.is_some() { TO_RUN * tasks as u64 } else { 0 });
-        let total = Size(self.claimed.fetch_add(size.0, Relaxed)) + size;
-        let claim = Claim(self.clone(), size);
+        let total = Size(self.reserved.fetch_add(size.0, Relaxed)) + size;
+        let reservation = Reservation(self.clone(), size);
         if let Some(etcd) = &self.etcd {
             etcd.make_room(total + self.to_run()).await;
         }
         let space = self.check(total)?;
         let store = self.store.clone();
         let ask = || tokio::task::spawn_blocking(move || store.is_within_quota(total));
-        if size <= SMALL_REQUEST || ask().await.unwrap_or(false) { Ok(claim) } else { Err(self.full(space)) }
+        if size <= SMALL_REQUEST || ask().await.unwrap_or(false) { Ok(reservation) } else { Err(self.full(space)) }
     }
 
     /// Whether even a small submission would be refused, or a task's output could not be kept.
@@ -77,9 +77,9 @@ impl Room {
     pub fn for_scheduler(&self, unfinished_tasks: u64) -> store::Result<Storage> {
         self.unfinished_tasks.store(unfinished_tasks, Relaxed);
         let Space { spare, is_exhausted, .. } = self.store.space()?;
-        let claimed = Size(self.claimed.load(Relaxed));
+        let reserved = Size(self.reserved.load(Relaxed));
         let is_exhausted = is_exhausted || self.etcd.as_ref().is_some_and(|etcd| etcd.storage().is_exhausted);
-        Ok(Storage { spare: (spare - claimed + SMALL_FIRING).min(self.in_etcd() - claimed), is_exhausted })
+        Ok(Storage { spare: (spare - reserved + SMALL_FIRING).min(self.in_etcd() - reserved), is_exhausted })
     }
 
     fn check(&self, size: Size) -> Result<Space, Refusal> {
