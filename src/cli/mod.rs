@@ -154,7 +154,7 @@ pub fn main() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        complain(&error);
+        print_error(&error);
         ExitCode::FAILURE
     })
 }
@@ -209,7 +209,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
         && error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-fn complain(error: &anyhow::Error) {
+fn print_error(error: &anyhow::Error) {
     note!("duly: {}", output::joined(format!("{error:#}").lines().map(printable), "\n"));
 }
 

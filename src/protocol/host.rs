@@ -46,7 +46,7 @@ impl Host {
         serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
     }
 
-    /// No one mark will do. A host can be renamed, a container gets a new name at each start and has no machine id, and
+    /// No single field is enough. A host can be renamed, a container gets a new name at each start and has no machine id, and
     /// hosts that boot from one image share a machine id.
     fn is(&self, other: &Self) -> bool {
         let is_other_machine = self.machine_id.as_ref().zip(other.machine_id.as_ref()).is_some_and(|(a, b)| a != b);

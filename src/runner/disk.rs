@@ -18,29 +18,29 @@ type Work<T> = Box<dyn FnOnce() -> T + Send>;
 pub struct Disk<T> {
     work: mpsc::Sender<Work<T>>,
     done: mpsc::Receiver<T>,
-    bell: Watched<Arc<EventFd>>,
+    wakeup: Watched<Arc<EventFd>>,
     outstanding: usize,
 }
 
 impl<T: Send + 'static> Disk<T> {
     pub fn new(poller: &Poller) -> io::Result<Self> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let wakeup = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (work, queue) = mpsc::channel::<Work<T>>();
         let (finish, done) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
-            let (queue, finish, bell) = (queue.clone(), finish.clone(), bell.clone());
+            let (queue, finish, wakeup) = (queue.clone(), finish.clone(), wakeup.clone());
             thread::Builder::new().name("disk".into()).spawn(move || {
                 let next = || queue.lock().ok()?.recv().ok();
                 while let Some(work) = next() {
                     _ = finish.send(work());
-                    _ = bell.write(1);
+                    _ = wakeup.write(1);
                 }
             })?;
         }
-        let mut bell = poller.watch(bell, Source::Disk, 0);
-        bell.want(Ready::EPOLLIN);
-        Ok(Self { work, done, bell, outstanding: 0 })
+        let mut wakeup = poller.watch(wakeup, Source::Disk, 0);
+        wakeup.want(Ready::EPOLLIN);
+        Ok(Self { work, done, wakeup, outstanding: 0 })
     }
 
     pub fn run(&mut self, work: impl FnOnce() -> T + Send + 'static) {
@@ -49,7 +49,7 @@ impl<T: Send + 'static> Disk<T> {
     }
 
     pub fn take_done(&mut self) -> Vec<T> {
-        _ = self.bell.read();
+        _ = self.wakeup.read();
         let done: Vec<T> = self.done.try_iter().collect();
         self.outstanding -= done.len();
         done

@@ -36,10 +36,10 @@ pub struct Listener {
     daemon: Uid,
     descriptors: Descriptors,
     /// Connections that have yet to state their purpose.
-    newcomers: FxHashMap<u64, (Link, Option<OwnedFd>)>,
+    new_connections: FxHashMap<u64, (Link, Option<OwnedFd>)>,
     accepted: u64,
     /// While descriptors are short, connections wait in the kernel's queue.
-    shut_until: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
 impl Listener {
@@ -63,18 +63,18 @@ impl Listener {
             check_file_at: None,
             daemon,
             descriptors,
-            newcomers: FxHashMap::default(),
+            new_connections: FxHashMap::default(),
             accepted: 0,
-            shut_until: None,
+            paused_until: None,
         })
     }
 
-    /// With `daemon_is_away`, even descriptors that are set aside for tasks are used: without it nothing moves.
+    /// The connection may be the daemon's if `daemon_is_away`, so it then gets even a descriptor that is kept for tasks.
     pub fn accept(&mut self, daemon_is_away: bool) {
         match self.try_accept(daemon_is_away) {
             Err(error) if error.kind() != ErrorKind::WouldBlock => {
                 self.listener.want(Ready::empty());
-                self.shut_until = Some(Instant::now() + Duration::from_millis(50));
+                self.paused_until = Some(Instant::now() + Duration::from_millis(50));
             }
             _ => {}
         }
@@ -91,9 +91,9 @@ impl Listener {
             return Ok(());
         }
         self.accepted += 1;
-        let mut link = Link::new(&self.poller, socket, Source::Newcomer, self.accepted)?;
+        let mut link = Link::new(&self.poller, socket, Source::NewConnection, self.accepted)?;
         link.socket.want(Ready::EPOLLIN);
-        self.newcomers.insert(self.accepted, (link, None));
+        self.new_connections.insert(self.accepted, (link, None));
         Ok(())
     }
 
@@ -103,7 +103,7 @@ impl Listener {
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        self.shut_until.into_iter().chain(self.check_file_at).min()
+        self.paused_until.into_iter().chain(self.check_file_at).min()
     }
 
     pub fn tick(&mut self, now: Instant) {
@@ -115,25 +115,25 @@ impl Listener {
             }
             self.file_watch = self.file.watch().map(|watch| readable(&self.poller, watch, Source::SocketFile));
         }
-        if self.shut_until.take_if(|until| *until <= now).is_some() {
+        if self.paused_until.take_if(|until| *until <= now).is_some() {
             self.listener.want(Ready::EPOLLIN);
         }
     }
 
-    pub fn greet(&mut self, key: u64, scratch: &mut [u8]) -> Option<(Purpose, Link, Option<OwnedFd>)> {
-        let (mut link, mut descriptor) = self.newcomers.remove(&key)?;
+    pub fn read_purpose(&mut self, key: u64, scratch: &mut [u8]) -> Option<(Purpose, Link, Option<OwnedFd>)> {
+        let (mut link, mut descriptor) = self.new_connections.remove(&key)?;
         descriptor = link.receive_descriptor(scratch).ok()?.or(descriptor);
         match link.next_message().inspect_err(|error| log::warn!("dropped a connection: {error}")).ok()? {
             Some(purpose) => Some((purpose, link, descriptor)),
             None => {
-                self.newcomers.insert(key, (link, descriptor));
+                self.new_connections.insert(key, (link, descriptor));
                 None
             }
         }
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.newcomers.is_empty()
+        self.new_connections.is_empty()
     }
 }
 

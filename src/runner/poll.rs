@@ -15,7 +15,7 @@ pub enum Source {
     Signals,
     Disk,
     Control,
-    Newcomer,
+    NewConnection,
     Reader,
     Client,
     Stdout,
@@ -28,7 +28,21 @@ pub enum Source {
 
 const SOURCES: [Source; 13] = {
     use Source::*;
-    [Listener, Signals, Disk, Control, Newcomer, Reader, Client, Stdout, Stderr, Discard, Accounts, Older, SocketFile]
+    [
+        Listener,
+        Signals,
+        Disk,
+        Control,
+        NewConnection,
+        Reader,
+        Client,
+        Stdout,
+        Stderr,
+        Discard,
+        Accounts,
+        Older,
+        SocketFile,
+    ]
 };
 
 #[derive(Clone)]

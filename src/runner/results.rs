@@ -78,7 +78,8 @@ impl Results {
         self.changed |= self.finished.remove(&attempt).is_some();
     }
 
-    /// The save that is due, if any. A connected daemon commits results itself, and only stale ones need clearing.
+    /// The save that is due, if any. A connected daemon commits results itself, so the file is then written only to
+    /// remove results from it.
     pub fn next_save(&mut self, connected: bool, now: Instant) -> Option<impl FnOnce() -> io::Result<()> + use<>> {
         self.retry_at.take_if(|at| *at <= now);
         let matters = self.file_holds_some || (!connected && !self.finished.is_empty());

@@ -160,7 +160,7 @@ impl Server {
             if signalled {
                 self.take_signals(now);
             }
-            self.settle(Instant::now());
+            self.after_events(Instant::now());
         }
         // On a full disk this fails, and the ledger tells the next runner the same.
         _ = self.results.exit_cleanly(self.incarnation).inspect_err(|error| log::warn!("{error:#}"));
@@ -181,8 +181,8 @@ impl Server {
             Source::SocketFile => self.listener.check_file_soon(now),
             Source::Listener => self.listener.accept(self.control.is_none()),
             Source::Control => _ = self.take_requests(now),
-            Source::Newcomer => {
-                if let Some((purpose, link, descriptor)) = self.listener.greet(key, self.scratch) {
+            Source::NewConnection => {
+                if let Some((purpose, link, descriptor)) = self.listener.read_purpose(key, self.scratch) {
                     self.admit(purpose, link, descriptor, key, now);
                 }
             }
@@ -283,7 +283,7 @@ impl Server {
         let mut received = control.link.receive(self.scratch);
         while let Some(control) = &mut self.control {
             match control.link.next_message() {
-                Ok(Some(request)) => self.obey(request, now),
+                Ok(Some(request)) => self.handle_request(request, now),
                 Ok(None) => break,
                 Err(error) => {
                     log::error!("cannot understand the daemon: {error}");
@@ -295,7 +295,7 @@ impl Server {
         received.inspect_err(|_| self.control = None).unwrap_or(false)
     }
 
-    fn obey(&mut self, request: Request, now: Instant) {
+    fn handle_request(&mut self, request: Request, now: Instant) {
         let Some(control) = &mut self.control else { return };
         self.older.iter_mut().for_each(|older| older.pass_on(&request));
         match request {
@@ -318,9 +318,9 @@ impl Server {
             Request::DaemonSocket(socket) => control.daemon_socket = socket,
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => {
-                self.tidy(|logs| attempts.into_iter().for_each(|attempt| logs.remove(attempt)))
+                self.remove_logs(|logs| attempts.into_iter().for_each(|attempt| logs.remove(attempt)))
             }
-            Request::SweepLogs(sweep) => self.tidy(move |logs| logs.sweep(&sweep)),
+            Request::SweepLogs(sweep) => self.remove_logs(move |logs| logs.sweep(&sweep)),
             Request::Notify(notice) => {
                 self.notifications += 1;
                 let (number, launch) = (notice.number, notification::launch(*notice, self.notifications));
@@ -330,7 +330,7 @@ impl Server {
         }
     }
 
-    fn tidy(&mut self, remove: impl FnOnce(&Logs) + Send + 'static) {
+    fn remove_logs(&mut self, remove: impl FnOnce(&Logs) + Send + 'static) {
         let logs = self.logs.clone();
         self.disk.run(move || {
             remove(&logs);
@@ -338,12 +338,12 @@ impl Server {
         });
     }
 
-    /// All that follows from a round of events and from the time.
-    fn settle(&mut self, now: Instant) {
+    /// Runs timers, starts waiting attempts, and sends reports.
+    fn after_events(&mut self, now: Instant) {
         self.listener.tick(now);
         self.expects_daemon_until.take_if(|until| *until <= now);
         self.supervisor.tick(now, self.scratch);
-        self.tend_older(now);
+        self.poll_older(now);
         // Results go first, so that the daemon works on them while the next process starts.
         self.send_reports();
         if self.stopping {
@@ -357,7 +357,7 @@ impl Server {
         }
     }
 
-    fn tend_older(&mut self, now: Instant) {
+    fn poll_older(&mut self, now: Instant) {
         let Some(mut older) = self.older.take() else { return };
         let is_due = older.take_check(now);
         let has_ended = is_due && older.has_ended();

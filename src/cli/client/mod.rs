@@ -211,7 +211,7 @@ impl Client {
 
     pub fn has_outdated_daemon(&self) -> bool {
         let answer = self.address.connect().map(|stream| Response::exchange(stream, &Request::get("/v1/status")));
-        matches!(answer, Ok(Err(error)) if outdated::is_its_refusal(&error))
+        matches!(answer, Ok(Err(error)) if outdated::is_outdated_refusal(&error))
     }
 
     fn exchange(&self, stream: UnixStream, request: &Request) -> Result<Response> {
@@ -219,12 +219,12 @@ impl Client {
         // An older daemon hangs up on a large request without reading it.
         let was_cut_off = |error: &anyhow::Error| error.is::<Lost>() && !request.body.is_empty();
         if let Err(error) = &response
-            && (outdated::is_its_refusal(error) || was_cut_off(error) && self.has_outdated_daemon())
+            && (outdated::is_outdated_refusal(error) || was_cut_off(error) && self.has_outdated_daemon())
         {
             outdated::retire(self)?;
             response = Response::exchange(self.connect()?, request);
         }
-        // Someone whose daemon starts by itself has never seen its configuration, nor told it to read one.
+        // The user of a daemon on demand may not know where its configuration is.
         response.map_err(|mut error| {
             if let (Address::Own(_), Some(Refusal { code: Code::Unfit, message, .. })) =
                 (&self.address, error.downcast_mut::<Refusal>())
@@ -236,7 +236,7 @@ impl Client {
         })
     }
 
-    /// A question that met a dying daemon is put once more, to its successor.
+    /// A GET is sent once more if the daemon dies before it has answered.
     pub fn call(&self, request: &Request) -> Result<Answer> {
         let ask = || self.send(request)?.whole();
         ask().or_else(|error| if error.is::<Lost>() && request.method == Method::GET { ask() } else { Err(error) })
@@ -254,7 +254,7 @@ impl Client {
         mut read: impl FnMut(Response) -> Result<T>,
     ) -> Result<T> {
         const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const WARN_AFTER: Duration = Duration::from_secs(5);
         let (mut pause, mut last_seen, mut told) = (Duration::from_millis(1), Instant::now(), false);
         loop {
             let request = request()?;
@@ -264,7 +264,7 @@ impl Client {
                     answer => return answer,
                 }
                 last_seen = Instant::now();
-            } else if last_seen.elapsed() > PATIENCE && !std::mem::replace(&mut told, true) {
+            } else if last_seen.elapsed() > WARN_AFTER && !std::mem::replace(&mut told, true) {
                 note!("duly: the daemon has stopped; waiting for it to come back");
             }
             thread::sleep(pause);
@@ -272,7 +272,7 @@ impl Client {
         }
     }
 
-    /// A daemon that crashed leaves its socket behind, and is started again. One that was stopped is let be.
+    /// A daemon that crashed leaves its socket behind, and is started again. A daemon that was stopped is not.
     fn reconnect(&self) -> Result<Option<UnixStream>> {
         match (self.address.connect(), &self.address) {
             (Ok(stream), _) => Ok(Some(stream)),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Whether the error is an older daemon's answer to a revision of the API that it lacks.
-pub fn is_its_refusal(error: &anyhow::Error) -> bool {
+pub fn is_outdated_refusal(error: &anyhow::Error) -> bool {
     let Some(Refusal { code: Code::NotFound, message, .. }) = error.downcast_ref() else { return false };
     message.starts_with("there is no call") && message.contains(&revision::prefix())
 }
@@ -21,7 +21,7 @@ pub fn is_its_refusal(error: &anyhow::Error) -> bool {
 /// what to do.
 pub fn retire(client: &Client) -> Result<()> {
     // Of several commands at once, only the first must stop a daemon.
-    let _turn = if let Address::Own(state) = &client.address { Some(on_demand::take_turn(state)?) } else { None };
+    let _lock = if let Address::Own(state) = &client.address { Some(on_demand::lock_startup(state)?) } else { None };
     let running = Client { address: Address::Named(client.address.socket()) };
     if !running.has_outdated_daemon() {
         return Ok(());

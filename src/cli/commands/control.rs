@@ -69,7 +69,7 @@ pub fn stop(client: &Client) -> Result<()> {
 
 /// A daemon that is starting, or whose socket has just been deleted, is running although it does not listen yet.
 fn is_running(address: &Address) -> Result<bool> {
-    const PATIENCE: Duration = Duration::from_secs(15);
+    const TIMEOUT: Duration = Duration::from_secs(15);
     let began = Instant::now();
     while address.connect().is_err_and(|error| is_absent(&error)) {
         let Address::Own(state) = address else { return Ok(false) };
@@ -78,7 +78,7 @@ fn is_running(address: &Address) -> Result<bool> {
         }
         let (state, socket) = (state.display(), address.socket());
         ensure!(
-            began.elapsed() < PATIENCE,
+            began.elapsed() < TIMEOUT,
             "a daemon is using {state} and does not listen at {}; send it SIGTERM",
             socket.display()
         );
@@ -119,8 +119,8 @@ fn active(tasks: &Counts) -> u64 {
     tasks[State::Running] + tasks[State::Paused]
 }
 
-pub fn await_exit(process: &OwnedFd, patience: PollTimeout) -> nix::Result<()> {
-    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], patience).map(drop)
+pub fn await_exit(process: &OwnedFd, timeout: PollTimeout) -> nix::Result<()> {
+    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], timeout).map(drop)
 }
 
 /// A descriptor that becomes readable when the process exits.

@@ -48,7 +48,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options, client: &Client) -> Result<()> {
-    // Only a daemon that has been there is worth waiting for.
+    // Fail at once if there is no daemon. From here on, a daemon that goes away is waited for.
     client.socket()?;
     let mut missing = 0;
     match print(client, options.id, &options, &mut missing) {

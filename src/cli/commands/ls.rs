@@ -14,7 +14,7 @@ use crate::{
         render::{
             describe,
             output::{Format, note},
-            overview::{Room, overview},
+            overview::{RowLimit, overview},
         },
     },
     model::{Counts, WallTime},
@@ -70,9 +70,9 @@ pub fn main(Options { all, limit, format, filter }: Options, client: &Client) ->
         note!("{}", console::style(warning).yellow().for_stderr());
     }
     let room = match query.limit {
-        Some(rows) => Room::exactly(rows),
-        None if unfiltered => Room::for_a_glance(warnings.len()),
-        None => Room::exactly(Room::for_a_glance(0).rows),
+        Some(rows) => RowLimit::exactly(rows),
+        None if unfiltered => RowLimit::for_terminal(warnings.len()),
+        None => RowLimit::exactly(RowLimit::for_terminal(0).rows),
     };
     // On a shared machine, the failures of others are not what a user is looking for.
     let concerned = (unfiltered && !nix::unistd::geteuid().is_root()).then_some(&status.user);

@@ -18,7 +18,7 @@ use crate::{
     cli::{
         args::{fields::TaskFlags, origin},
         client::{Client, Request, Response, attach},
-        complain, is_closed_pipe,
+        is_closed_pipe, print_error,
         render::{describe, output::note},
     },
     model::{Duration, Id, Outcome, Raw, TaskSpec, WallTime, printable},
@@ -48,7 +48,7 @@ pub fn main(task: TaskFlags, client: impl FnOnce() -> Result<Client>) -> ExitCod
         if is_closed_pipe(&error) {
             return SIGNALLED + libc::SIGPIPE as u8;
         }
-        complain(&error);
+        print_error(&error);
         OWN_FAILURE
     }))
 }
@@ -71,7 +71,7 @@ fn run_inside(task: TaskSpec) -> Result<u8> {
     Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START })
 }
 
-enum News {
+enum Progress {
     /// All the output of this attempt has been written.
     Relayed(u32),
     Ended(Box<TaskView>),
@@ -82,7 +82,7 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
     origin::complete_task(&mut task)?;
     let submission = Request::post("/v1/tasks").json(&TaskSpec { attached: Some(true), ..task }).within_limit()?;
     client.socket()?;
-    // If the answer is lost, so is the task: with nobody attached, it never runs.
+    // Repeating the submission is safe: nobody attaches to a task whose answer was lost, so that task never runs.
     let mut tries = 0;
     let request = || {
         tries += 1;
@@ -94,36 +94,40 @@ fn run(mut task: TaskSpec, client: &Client) -> Result<u8> {
     let is_ours = is_new || (tries > 1 && attempts.iter().all(|attempt| attempt.outcome.is_none()));
     ensure!(is_ours, "task {id} has this key already, so nothing was run; see `duly show {id}` and `duly logs {id}`");
 
-    let (tell, news) = mpsc::channel();
+    let (sender, progress) = mpsc::channel();
     thread::spawn({
-        let (client, tell) = (client.clone(), tell.clone());
+        let (client, sender) = (client.clone(), sender.clone());
         move || {
             let error = loop {
-                let relayed = attach::relay(&client, id, |number| drop(tell.send(News::Relayed(number))));
+                let relayed = attach::relay(&client, id, |number| drop(sender.send(Progress::Relayed(number))));
                 if let Err(error) = relayed.and_then(|()| fetch(&client, id, submitted_at)) {
                     break error;
                 }
             };
-            tell.send(News::Failed(error))
+            sender.send(Progress::Failed(error))
         }
     });
     thread::spawn({
         let client = client.clone();
-        move || tell.send(end_of(&client, id, submitted_at).map_or_else(News::Failed, |task| News::Ended(task.into())))
+        move || {
+            sender.send(
+                end_of(&client, id, submitted_at).map_or_else(Progress::Failed, |task| Progress::Ended(task.into())),
+            )
+        }
     });
 
     let (mut relayed, mut ended) = (0, None);
     loop {
-        match news.recv()? {
-            News::Relayed(number) => {
+        match progress.recv()? {
+            Progress::Relayed(number) => {
                 relayed = number;
-                // Only a daemon knows the result, so one that was stopped meanwhile is in demand again.
+                // Only a daemon knows the result, so start it again if it was stopped meanwhile.
                 let _ = client.socket();
             }
-            News::Ended(task) => ended = Some(task),
-            News::Failed(error) => return Err(error),
+            Progress::Ended(task) => ended = Some(task),
+            Progress::Failed(error) => return Err(error),
         }
-        if let Some(task) = ended.as_ref().filter(|task| task.attempts.iter().all(|run| is_out(run, relayed))) {
+        if let Some(task) = ended.as_ref().filter(|task| task.attempts.iter().all(|run| is_relayed(run, relayed))) {
             return status(task);
         }
     }
@@ -154,8 +158,8 @@ fn end_of(client: &Client, id: Id, submitted_at: WallTime) -> Result<TaskView> {
     task()
 }
 
-/// Whether none of an attempt's output is still to come. One that never reached a runner has none, and no `End`.
-fn is_out(attempt: &AttemptView, relayed: u32) -> bool {
+/// Whether all of an attempt's output has been written. An attempt that never reached a runner sends no `End`.
+fn is_relayed(attempt: &AttemptView, relayed: u32) -> bool {
     attempt.number <= relayed
         || attempt.output_bytes == 0 && matches!(attempt.outcome, Some(Outcome::Cancelled | Outcome::Lost))
 }

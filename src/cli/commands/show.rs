@@ -10,7 +10,7 @@ use crate::{
         render::{
             describe,
             output::{Format, Table, count, joined, note, say},
-            overview::{Room, overview},
+            overview::{RowLimit, overview},
         },
     },
     model::{Code, Counts, Id, Size, TaskSpec, WallTime, printable},
@@ -173,7 +173,7 @@ fn job(client: &Client, job: JobView, now: WallTime) -> Result<()> {
     say!()?;
 
     let query = ListQuery { job: Some(job.id), ..ListQuery::default() };
-    let (mut tasks, _) = overview(client, &query, Room::for_a_glance(shown.len() + 5), None)?;
+    let (mut tasks, _) = overview(client, &query, RowLimit::for_terminal(shown.len() + 5), None)?;
     let complete = tasks.len() as u64 >= job.tasks.total();
     if complete {
         tasks.sort_by_key(|task| task.id);

@@ -53,9 +53,9 @@ pub struct Options {
 }
 
 pub fn main(Options { ids, since, timeout, format, .. }: Options, client: &Client) -> Result<ExitCode> {
-    // Only a daemon that has been there is worth waiting for.
+    // Fail at once if there is no daemon. From here on, a daemon that goes away is waited for.
     client.socket()?;
-    let wait = Wait { ids, since: since.map(|span| WallTime::now() - span), timeout };
+    let wait = Wait { ids, since: since.map(|duration| WallTime::now() - duration), timeout };
     let answer = watch(client, &wait)?;
     if format.json {
         output::json(&answer)?;

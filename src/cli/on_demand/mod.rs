@@ -32,19 +32,19 @@ const LOG: &str = "daemon.log";
 
 /// A connection to the daemon with this state folder, which is started unless another client does that first.
 pub fn connect(state: &Path) -> Result<UnixStream> {
-    let turn = take_turn(state)?;
-    paths::connect(&paths::socket(state)).or_else(|_| start(state, &turn))
+    let lock = lock_startup(state)?;
+    paths::connect(&paths::socket(state)).or_else(|_| start(state, &lock))
 }
 
-/// Waits until no other client is starting or stopping the daemon. The turn lasts until the file is closed.
-pub fn take_turn(state: &Path) -> Result<File> {
+/// Waits until no other client is starting or stopping the daemon. Closing the file releases the lock.
+pub fn lock_startup(state: &Path) -> Result<File> {
     paths::check_owner(state)?;
-    let turn = open(state, "start.lock").and_then(|turn| turn.lock().map(|()| turn));
-    turn.with_context(|| unusable(state))
+    let lock = open(state, "start.lock").and_then(|lock| lock.lock().map(|()| lock));
+    lock.with_context(|| unusable(state))
 }
 
-pub fn start(state: &Path, _turn: &File) -> Result<UnixStream> {
-    host::claim(state)?.inspect(|news| note!("duly: {news}"));
+pub fn start(state: &Path, _lock: &File) -> Result<UnixStream> {
+    host::claim(state)?.inspect(|notice| note!("duly: {notice}"));
     let mut log = open(state, LOG).with_context(|| unusable(state))?;
     logging::rotate(&state.join(LOG)).with_context(|| unusable(state))?;
     let earlier = log.seek(SeekFrom::End(0))?;
@@ -54,12 +54,12 @@ pub fn start(state: &Path, _turn: &File) -> Result<UnixStream> {
     BufReader::new(announcement).read_line(&mut String::new())?;
     let socket = paths::socket(state);
     paths::connect(&socket).or_else(|error| {
-        let mut complaint = String::new();
+        let mut errors = String::new();
         log.seek(SeekFrom::Start(earlier))?;
-        log.read_to_string(&mut complaint)?;
-        match complaint.lines().map(|line| line.trim_start_matches("duly: ")).collect::<Vec<_>>().join("\n") {
-            complaint if complaint.is_empty() => bail!("the daemon did not start at {}: {error}", socket.display()),
-            complaint => bail!("the daemon did not start: {complaint}"),
+        log.read_to_string(&mut errors)?;
+        match errors.lines().map(|line| line.trim_start_matches("duly: ")).collect::<Vec<_>>().join("\n") {
+            errors if errors.is_empty() => bail!("the daemon did not start at {}: {error}", socket.display()),
+            errors => bail!("the daemon did not start: {errors}"),
         }
     })
 }

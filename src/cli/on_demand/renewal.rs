@@ -1,6 +1,7 @@
-//! Replacing a daemon on demand that is held back by the command that happened to start it.
+//! Replacing a daemon on demand that has inherited restrictions from the command that happened to start it.
 //!
-//! It is replaced only by a client that is freer in some way and less free in none, so two clients never take turns.
+//! A client replaces the daemon only if the client has no restriction that the daemon lacks. Otherwise two clients
+//! could go on replacing each other's daemons.
 
 use std::{
     env,
@@ -23,7 +24,7 @@ use nix::{
     unistd::{Pid, geteuid},
 };
 
-use super::restrictions::{Excess, Restrictions};
+use super::restrictions::{ExtraRestriction, Restrictions};
 use crate::{
     cli::{
         client::{Client, address::Address},
@@ -43,16 +44,17 @@ const RUNNER_EXIT: u16 = 5_000;
 struct Comparison {
     pid: u32,
     exit: OwnedFd,
-    excess: Vec<Excess>,
-    /// Whether this client would hold its successor back in another way.
-    is_freer: bool,
+    extra: Vec<ExtraRestriction>,
+    /// Whether this client has restrictions that the process lacks, and would pass them on to a new one.
+    client_has_others: bool,
 }
 
-/// For a command that submits work, or asks how the daemon is. A task replaces none, since what it starts ends with it.
+/// For a command that submits work, or asks how the daemon is. A command inside a task replaces nothing, since
+/// the new daemon would be ended with the task.
 pub fn renewed(client: Client) -> Result<Client> {
     if let Address::Own(state) = &client.address
         && env::var_os("DULY_TASK_ID").is_none()
-        && compare(state).iter().flatten().any(Comparison::is_held_back)
+        && compare(state).iter().flatten().any(Comparison::is_restricted)
     {
         renew(state)?;
     }
@@ -61,15 +63,15 @@ pub fn renewed(client: Client) -> Result<Client> {
 
 fn renew(state: &Path) -> Result<()> {
     // Another client may have done it meanwhile.
-    let turn = on_demand::take_turn(state)?;
+    let lock = on_demand::lock_startup(state)?;
     let [daemon, runner] = compare(state);
-    let runner = runner.filter(Comparison::is_held_back);
+    let runner = runner.filter(Comparison::is_restricted);
     let both = || daemon.iter().chain(&runner);
     // The runner of a daemon that was started by hand stays for as long as that daemon does.
-    if !both().any(Comparison::is_held_back) || daemon.is_none() && paths::connect(&paths::socket(state)).is_ok() {
+    if !both().any(Comparison::is_restricted) || daemon.is_none() && paths::connect(&paths::socket(state)).is_ok() {
         return Ok(());
     }
-    let advice = if both().any(|process| process.is_freer) || !is_configuration_valid() {
+    let advice = if both().any(|process| process.client_has_others) || !is_configuration_valid() {
         "run `duly stop` while no task runs, and start it from a shell with no such restriction"
     } else if runner.as_ref().is_some_and(|runner| has_children(runner.pid)) {
         "the first submission that finds no task running replaces it"
@@ -79,13 +81,14 @@ fn renew(state: &Path) -> Result<()> {
             await_exit(&daemon.exit, PollTimeout::NONE)?;
         }
         runner.iter().try_for_each(|runner| await_exit(&runner.exit, RUNNER_EXIT.into()))?;
-        return on_demand::start(state, &turn).map(drop);
+        return on_demand::start(state, &lock).map(drop);
     };
-    let mut felt = Vec::from_iter(both().flat_map(|process| &process.excess).filter(|e| e.is_felt).map(|e| &e.what));
-    felt.sort();
-    felt.dedup();
-    if !felt.is_empty() {
-        note!("duly: the daemon was started with {}, which applies to its tasks; {advice}", joined(felt, ", "));
+    let mut noticeable =
+        Vec::from_iter(both().flat_map(|process| &process.extra).filter(|e| e.is_noticeable).map(|e| &e.what));
+    noticeable.sort();
+    noticeable.dedup();
+    if !noticeable.is_empty() {
+        note!("duly: the daemon was started with {}, which applies to its tasks; {advice}", joined(noticeable, ", "));
     }
     Ok(())
 }
@@ -103,22 +106,22 @@ fn compare(state: &Path) -> [Option<Comparison>; 2] {
         let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
         variable(&environment, logging::FILE_VARIABLE)?;
         let (exit, theirs) = (watch(pid).ok()?, Restrictions::of(pid)?);
-        let (mut excess, mut is_freer) = (theirs.beyond(&ours), !ours.beyond(&theirs).is_empty());
+        let (mut extra, mut client_has_others) = (theirs.beyond(&ours), !ours.beyond(&theirs).is_empty());
 
         let read = variable(&environment, "XDG_CONFIG_HOME").map(|folder| folder.join(paths::CONFIGURATION));
         let wanted = paths::user_config().ok();
         if is_daemon && read != wanted && resolved(&read) != resolved(&wanted) {
-            is_freer |= resolved(&read).is_some();
+            client_has_others |= resolved(&read).is_some();
             let what = |file: PathBuf| format!("another configuration than {}", file.display());
-            excess.extend(resolved(&wanted).map(|file| Excess { what: what(file), is_felt: true }));
+            extra.extend(resolved(&wanted).map(|file| ExtraRestriction { what: what(file), is_noticeable: true }));
         }
-        Some(Comparison { pid, exit, excess, is_freer })
+        Some(Comparison { pid, exit, extra, client_has_others })
     })
 }
 
 impl Comparison {
-    fn is_held_back(&self) -> bool {
-        !self.excess.is_empty()
+    fn is_restricted(&self) -> bool {
+        !self.extra.is_empty()
     }
 }
 

@@ -27,10 +27,10 @@ pub struct Restrictions {
 }
 
 /// A way in which one process is more restricted than another.
-pub struct Excess {
+pub struct ExtraRestriction {
     pub what: String,
     /// Whether a command would notice. It does not notice a hard limit that is above its own soft one.
-    pub is_felt: bool,
+    pub is_noticeable: bool,
 }
 
 impl Restrictions {
@@ -69,22 +69,23 @@ impl Restrictions {
         })
     }
 
-    pub fn beyond(&self, other: &Self) -> Vec<Excess> {
+    pub fn beyond(&self, other: &Self) -> Vec<ExtraRestriction> {
         let is_login_group =
             |group| User::from_uid(geteuid()).ok().flatten().is_some_and(|user| user.gid.as_raw() == group);
-        let felt = [
+        let noticeable = [
             (self.nice > other.nice).then(|| format!("niceness {}", self.nice)),
             (self.group != other.group && is_login_group(other.group)).then(|| format!("the group {}", self.group)),
             other.groups.difference(&self.groups).next().map(|group| format!("no membership of the group {group}")),
         ];
         let sandbox = self.sandbox.iter().filter(|what| !other.sandbox.contains(what)).map(ToString::to_string);
-        let felt = felt.into_iter().flatten().chain(sandbox).map(|what| Excess { what, is_felt: true });
+        let noticeable =
+            noticeable.into_iter().flatten().chain(sandbox).map(|what| ExtraRestriction { what, is_noticeable: true });
         let limits = self.limits.iter().filter_map(|(limit, libc::rlimit { rlim_max: hard, .. })| {
             let theirs = other.limits.get(limit)?;
             let is_lower = *hard < theirs.rlim_max && (*limit != Rlimit::Nofile || *hard < PLENTY_OF_FILES);
             let what = || format!("a hard `{}` limit of {hard}", format!("{limit:?}").to_lowercase());
-            is_lower.then(|| Excess { what: what(), is_felt: *hard < theirs.rlim_cur })
+            is_lower.then(|| ExtraRestriction { what: what(), is_noticeable: *hard < theirs.rlim_cur })
         });
-        felt.chain(limits).collect()
+        noticeable.chain(limits).collect()
     }
 }

@@ -15,19 +15,19 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct RowLimit {
     pub rows: usize,
     /// The most to show of a group that cannot be shown whole.
     sample: usize,
 }
 
-impl Room {
+impl RowLimit {
     pub fn exactly(rows: usize) -> Self {
         Self { rows, sample: rows }
     }
 
     /// What is left of the terminal beside `taken` lines, a header, a footer and the next prompt.
-    pub fn for_a_glance(taken: usize) -> Self {
+    pub fn for_terminal(taken: usize) -> Self {
         let on_terminal = |(_, rows): (_, usize)| Self { rows: rows.saturating_sub(taken + 4).max(8), sample: 8 };
         output::screen().map_or(Self::exactly(USUAL_ROWS), on_terminal)
     }
@@ -46,7 +46,7 @@ struct Group {
 pub fn overview(
     client: &Client,
     query: &ListQuery,
-    room: Room,
+    room: RowLimit,
     concerned: Option<&Owner>,
 ) -> Result<(Vec<TaskView>, Counts)> {
     use State::*;
@@ -96,7 +96,7 @@ pub fn overview(
 }
 
 /// Groups take rows in turn, so that a long one hides no other. The last gets only what is left.
-fn shares(sizes: &[usize], room: Room) -> Vec<usize> {
+fn shares(sizes: &[usize], room: RowLimit) -> Vec<usize> {
     let (mut shares, last) = (vec![0; sizes.len()], sizes.len() - 1);
     let turns = (0..room.rows).flat_map(|round| (0..last).filter(move |group| sizes[*group] > round));
     turns.take(room.rows).for_each(|group| shares[group] += 1);
@@ -125,9 +125,9 @@ mod tests {
 
     #[test]
     fn a_group_is_shown_whole_or_as_a_sample() {
-        let room = Room { rows: 30, sample: 8 };
+        let room = RowLimit { rows: 30, sample: 8 };
         assert_eq!(shares(&[1, 20, 5], room), [1, 20, 5]);
         assert_eq!(shares(&[1, 31, 31], room), [1, 8, 8]);
-        assert_eq!(shares(&[31, 31, 2, 31], Room::exactly(10)), [4, 4, 2, 0]);
+        assert_eq!(shares(&[31, 31, 2, 31], RowLimit::exactly(10)), [4, 4, 2, 0]);
     }
 }

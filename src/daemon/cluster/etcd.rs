@@ -24,7 +24,7 @@ use tokio::{
 use super::certificates::Credentials;
 
 /// How long one member gets to answer before the next is asked.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);
 const LARGEST_ANSWER: usize = 256 << 20;
 
@@ -49,7 +49,7 @@ impl Etcd {
     pub async fn connect(addresses: &[String], credentials: &Credentials) -> Result<Self> {
         let mut members = Vec::new();
         for address in addresses {
-            let mut options = ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
+            let mut options = ConnectOptions::new().with_require_leader(true).with_connect_timeout(REQUEST_TIMEOUT);
             if address.starts_with("https://") {
                 let identity = Identity::from_pem(&credentials.certificate, &credentials.key);
                 let authority = Certificate::from_pem(&credentials.authority);
@@ -99,8 +99,8 @@ impl Etcd {
             let index = current.load(Relaxed);
             let (address, client) = &members[index];
             // If no member is quick enough, the answer may be too large for the network to carry in that time.
-            let patience = PATIENCE * (1 + timeouts / members.len() as u32);
-            let cause = match timeout(patience, request(client.clone())).await {
+            let time_limit = REQUEST_TIMEOUT * (1 + timeouts / members.len() as u32);
+            let cause = match timeout(time_limit, request(client.clone())).await {
                 Ok(Ok(answer)) => {
                     if self.set_fault(None) {
                         log::info!("etcd answers again");
@@ -181,15 +181,16 @@ impl Etcd {
     /// Returns once a key with this prefix may have changed since `revision`. A watch can stall with its member or
     /// miss a compaction, so it is not trusted for long.
     pub async fn changed(&self, prefix: &str, revision: i64) {
-        const TRUST: Duration = Duration::from_secs(3);
+        const WATCH_TIMEOUT: Duration = Duration::from_secs(3);
         let mut client = self.0.members[self.0.current.load(Relaxed)].1.clone();
         let watch = async {
             let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
             let mut stream = client.watch(prefix, Some(options)).await?;
-            while stream.message().await?.is_some_and(|news| news.events().is_empty() && !news.canceled()) {}
+            while stream.message().await?.is_some_and(|response| response.events().is_empty() && !response.canceled()) {
+            }
             Ok::<_, Error>(())
         };
-        if let Ok(Err(_)) = timeout(TRUST, watch).await {
+        if let Ok(Err(_)) = timeout(WATCH_TIMEOUT, watch).await {
             sleep(PAUSE).await;
         }
     }

@@ -40,8 +40,8 @@ impl Fence {
         Ok(())
     }
 
-    /// For a key that never gets another value. It leaves no old token beside the value: to compact that away, etcd
-    /// would have to copy the value, and would need room for one more snapshot.
+    /// For a key that never gets another value. Unlike `write`, it does not change the fence's key. etcd would store the
+    /// token beside the value, and copy the value when it compacts the token away, which doubles a snapshot's size.
     pub async fn insert(&self, key: &str, value: Vec<u8>) -> Result<()> {
         let revision = self.revision.read().await;
         let conditions = [self.conditions(*revision), vec![is_absent(key)]].concat();

@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    etcd::{Etcd, IDENTITY, PATIENCE, is_absent},
+    etcd::{Etcd, IDENTITY, REQUEST_TIMEOUT, is_absent},
     lease::{self, Lease},
     roster::{self, Roster},
 };
@@ -92,7 +92,7 @@ async fn check_addresses(etcd: &Etcd) -> Result<()> {
     for round in 0.. {
         let (key, lease, members) = etcd.call(write).await;
         let look = async |(address, client): &(String, Client)| {
-            let answer = timeout(PATIENCE, client.clone().get(key.as_str(), None)).await;
+            let answer = timeout(REQUEST_TIMEOUT, client.clone().get(key.as_str(), None)).await;
             (address.clone(), answer.ok().and_then(Result::ok).map(|answer| answer.count() > 0))
         };
         let answers = join_all(etcd.members().iter().map(look)).await;
@@ -114,7 +114,7 @@ async fn check_addresses(etcd: &Etcd) -> Result<()> {
             log::warn!("{fault}; trying on");
         }
         etcd.set_fault(Some(fault));
-        sleep(PATIENCE).await;
+        sleep(REQUEST_TIMEOUT).await;
     }
     Ok(())
 }
@@ -122,7 +122,7 @@ async fn check_addresses(etcd: &Etcd) -> Result<()> {
 /// Begins the cluster if there is none, and upgrades it if it is older and all its nodes have stopped.
 async fn agree(etcd: &Etcd, saved: Option<Identity>, folder: &Path) -> Result<Identity> {
     // A node that was killed counts as present until its lease has run out.
-    let deadline = Instant::now() + lease::LIFE + Duration::from_secs(3);
+    let deadline = Instant::now() + lease::TTL + Duration::from_secs(3);
     loop {
         let entry = etcd.get_one(IDENTITY).await;
         let theirs = entry.as_ref().and_then(|entry| Identity::parse(entry.value_str().ok()?));

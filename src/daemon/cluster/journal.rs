@@ -37,7 +37,7 @@ const OVERHEAD: usize = 256;
 /// The time that other nodes get to read the log before it is cut, and the least between two snapshots.
 const GRACE: Duration = Duration::from_secs(2);
 /// A leader that keeps its lease and cannot write, as when etcd stays full, must not keep its clients waiting for ever.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 const SNAPSHOT: &str = "duly/snapshot";
 
@@ -143,16 +143,16 @@ impl Journal {
             let last = (index + 1) * length >= encoded.len();
             let part = postcard::to_stdvec(&Part { sequence, first: index == 0, last, bytes })?;
             let key = Table::Log.key(sequence, self.fence.epoch(), index as u32);
-            timeout(PATIENCE, self.fence.insert(&key, part)).await.context("etcd takes no writes")??;
+            timeout(WRITE_TIMEOUT, self.fence.insert(&key, part)).await.context("etcd takes no writes")??;
         }
         self.has_grown.notify_one();
         Ok(())
     }
 
     /// Keeps etcd small. Fails when this node no longer leads.
-    pub async fn tend(&self, store: Store) -> Result<Infallible> {
+    pub async fn maintain(&self, store: Store) -> Result<Infallible> {
         tokio::select! {
-            failed = self.space.tend(&self.fence) => failed,
+            failed = self.space.maintain(&self.fence) => failed,
             failed = self.trim(store) => failed,
         }
     }

@@ -41,7 +41,7 @@ use crate::{
 };
 
 /// How often the leader looks for owners and machines that the roster does not have yet.
-const NEWS: Duration = Duration::from_millis(200);
+const ROSTER_UPDATE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What the rest of the node can reach of it.
 pub struct LeaderTerm {
@@ -103,14 +103,14 @@ pub async fn lead(agent: &Arc<Agent>, epoch: i64, replica: &Replica) -> Result<(
         Some(ended) = looping.join_next() => match ended?? {
             Err(store::Error::Io(error)) if error.kind() == DEPOSED => Ok(()),
             Err(error) => Err(advise(error)),
-            // It was told to stop, by those who will drop this.
+            // The daemon is stopping, and will drop this future.
             Ok(_) => std::future::pending().await,
         },
-        Err(error) = journal.tend(store.clone()) => {
+        Err(error) = journal.maintain(store.clone()) => {
             log::warn!("cannot keep etcd in order: {error:#}");
             Ok(())
         }
-        _ = record_news(agent, &leader_term) => Ok(()),
+        _ = update_roster(agent, &leader_term) => Ok(()),
         _ = report_silence(&mailbox) => Ok(()),
         () = links.follow() => Ok(()),
     }
@@ -142,17 +142,17 @@ fn commit(
 }
 
 /// Puts into the roster what only the leader learns: new owners, and what each runner may use.
-async fn record_news(agent: &Agent, leader_term: &LeaderTerm) -> Result<()> {
+async fn update_roster(agent: &Agent, leader_term: &LeaderTerm) -> Result<()> {
     loop {
-        sleep(NEWS).await;
+        sleep(ROSTER_UPDATE_INTERVAL).await;
         let roster = agent.roster.borrow().clone();
-        let news = leader_term.mailbox.ask(move |core| {
+        let writes = leader_term.mailbox.ask(move |core| {
             let owners = core.queries().owners().filter(|owner| !roster.owners.contains(owner)).map(roster::put_owner);
             let allowed = core.runners.sessions().map(|(node, session)| (node, session.hello.allowed));
             let changed = allowed.filter(|(node, allowed)| roster.allowed.get(node) != Some(allowed));
             Ok(Vec::from_iter(owners.chain(changed.map(|(node, allowed)| roster::put_allowed(node, allowed)))))
         });
-        for write in news.await.unwrap_or_default() {
+        for write in writes.await.unwrap_or_default() {
             leader_term.fence.write(vec![write]).await?;
         }
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::etcd::Etcd;
 
 /// Long enough to outlast an election among etcd's own members.
-pub const LIFE: Duration = Duration::from_secs(7);
+pub const TTL: Duration = Duration::from_secs(7);
 const RENEWAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Lease(pub i64);
 
 impl Lease {
     pub async fn grant(etcd: &Etcd) -> Self {
-        let grant = async |mut client: Client| client.lease_grant(LIFE.as_secs() as i64, None).await;
+        let grant = async |mut client: Client| client.lease_grant(TTL.as_secs() as i64, None).await;
         Self(etcd.call(grant).await.id())
     }
 
@@ -31,13 +31,13 @@ impl Lease {
             Err(Error::LeaseKeepAliveError(_)) => Ok(false),
             renewed => renewed.map(|_| true),
         };
-        let mut ends = Instant::now() + LIFE;
+        let mut ends = Instant::now() + TTL;
         loop {
             let asked = Instant::now();
             if timeout_at(ends, etcd.call(renew)).await != Ok(true) {
                 return;
             }
-            ends = asked + LIFE;
+            ends = asked + TTL;
             sleep(RENEWAL).await;
         }
     }

@@ -21,9 +21,9 @@ use super::{
 use crate::model::{Offer, Owner};
 
 /// How often a follower reads the log.
-const FOLLOWING: Duration = Duration::from_millis(300);
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(300);
 /// How often a node looks for accounts that have been added or removed.
-const ACCOUNTS: Duration = Duration::from_secs(60);
+const ACCOUNT_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Returns when the daemon is told to stop, or cannot go on.
 pub async fn take_part(agent: &Arc<Agent>, replica: Replica) -> Result<()> {
@@ -111,7 +111,7 @@ async fn advertise(agent: &Agent, lease: Lease) -> Result<Infallible> {
         tokio::select! {
             _ = roster.changed() => {}
             _ = settings.changed() => {}
-            () = sleep(ACCOUNTS) => {}
+            () = sleep(ACCOUNT_CHECK_INTERVAL) => {}
         }
     }
 }
@@ -139,7 +139,7 @@ async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &Replica) ->
         }
         replica.catch_up().await?;
         match leader {
-            // It was seen before catching up, so no former leader's commit can have been missed.
+            // The roster was read before catching up, so the copy has every commit of the former leaders.
             Some(leader) if leader.lease == lease => return leader_term::lead(agent, leader.epoch, replica).await,
             Some(_) => {}
             None => match agent.own_fault().await {
@@ -150,6 +150,6 @@ async fn follow_and_lead(agent: &Arc<Agent>, lease: Lease, replica: &Replica) ->
                 Some(_) => {}
             },
         }
-        timeout(FOLLOWING, roster.changed()).await.ok();
+        timeout(FOLLOW_INTERVAL, roster.changed()).await.ok();
     }
 }

@@ -165,7 +165,7 @@ impl Agent {
 
     /// A new connection to this node's runner, which is started if it is the daemon's own and is not running.
     async fn connect_runner(&self) -> io::Result<UnixStream> {
-        const PATIENCE: Duration = Duration::from_secs(2);
+        const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
         let connect = async {
             loop {
                 match (self.runner.connect().await, &self.own_runner) {
@@ -175,11 +175,11 @@ impl Agent {
                 sleep(Duration::from_millis(5)).await;
             }
         };
-        timeout(PATIENCE, connect).await?
+        timeout(CONNECT_TIMEOUT, connect).await?
     }
 }
 
-/// The loop feeds it while there is one.
+/// Feeds systemd's watchdog while this node follows. A leader's loop does that itself.
 async fn feed_watchdog(agent: Arc<Agent>) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {

@@ -43,7 +43,7 @@ use crate::{
 
 /// The header in which a node says whose request it passes on, as a `Sender` in JSON.
 pub const SENDER: &str = "duly-sender";
-/// For a whole connection, so that the streams that nobody reads hold up no others.
+/// HTTP/2's flow-control window for a whole connection. It is large, so that unread streams hold up no others.
 pub const WINDOW: u32 = 1 << 30;
 const RELAY_BUFFER: usize = 64 << 10;
 
@@ -58,7 +58,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
         match listener.accept().await {
             Ok((stream, from)) => {
                 let report = move |ended: io::Result<()>| ended.inspect_err(|error| log::debug!("{from}: {error}"));
-                tokio::spawn(converse(stream, agent.clone()).map(report));
+                tokio::spawn(serve_connection(stream, agent.clone()).map(report));
             }
             Err(error) => {
                 log::warn!("cannot take a connection from a node: {error}");
@@ -68,7 +68,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     }
 }
 
-async fn converse(stream: TcpStream, agent: Arc<Agent>) -> io::Result<()> {
+async fn serve_connection(stream: TcpStream, agent: Arc<Agent>) -> io::Result<()> {
     let (mut stream, service) = agent.tls.accept(stream).await?;
     if service == Service::Runner {
         let mut runner = agent.connect_runner().await?;

@@ -21,7 +21,7 @@ const PAGE: usize = 1 << 20;
 
 pub struct Replica {
     pub store: Store,
-    /// The lock is never contended: a node follows or leads. It lets either be dropped in the middle of a write.
+    /// A node follows or leads, never both. The lock makes one wait for a write that the other had begun.
     writer: Arc<Mutex<Writer>>,
     etcd: Etcd,
 }

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    etcd::{Etcd, PATIENCE, describe},
+    etcd::{Etcd, REQUEST_TIMEOUT, describe},
     fence::Fence,
     tls::Tls,
 };
@@ -65,7 +65,7 @@ impl Space {
     }
 
     /// Keeps the figures current, and the reserve in place. Fails when this node no longer leads.
-    pub async fn tend(&self, fence: &Fence) -> Result<Infallible> {
+    pub async fn maintain(&self, fence: &Fence) -> Result<Infallible> {
         let mut asked = Instant::now();
         loop {
             if self.used() > self.quota().scaled(0.5) {
@@ -94,7 +94,8 @@ impl Space {
 
     /// Takes the answer of the first member that gives one.
     async fn ask_quota(&self) {
-        let ask = async |(address, _): &(String, _)| timeout(PATIENCE, reported_quota(address, &self.tls)).await?;
+        let ask =
+            async |(address, _): &(String, _)| timeout(REQUEST_TIMEOUT, reported_quota(address, &self.tls)).await?;
         let answers = self.etcd.members().iter().map(|member| Box::pin(ask(member)));
         if let Ok((reported, _)) = futures_util::future::select_ok(answers).await {
             self.quota.store(reported.min(self.configured.unwrap_or(Size::MAX)).0, Relaxed);
@@ -168,7 +169,7 @@ async fn clear_alarm(etcd: &Etcd) -> Result<(), Error> {
     compact_with(&mut client, CompactionOptions::new().with_physical()).await?;
     for (address, member) in etcd.members() {
         let mut member = member.clone();
-        if let Ok(Ok(_)) = timeout(PATIENCE, member.status()).await
+        if let Ok(Ok(_)) = timeout(REQUEST_TIMEOUT, member.status()).await
             && let Err(error) = member.defragment().await
         {
             log::warn!("cannot defragment {address}: {}", describe(&error.into()));

@@ -18,7 +18,7 @@ use super::{Agent, peers::WINDOW, tls::Service};
 use crate::model::{Code, Node, Refusal};
 
 /// How long a request waits for there to be a leader: longer than it takes to replace one that died.
-const PATIENCE: Duration = Duration::from_secs(12);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(12);
 const PAUSE: Duration = Duration::from_millis(50);
 /// A leader that answers no ping for this long counts as gone.
 const PING: Duration = Duration::from_secs(4);
@@ -33,7 +33,7 @@ pub struct Upstream {
 
 impl Upstream {
     pub async fn send(&self, request: Request, agent: &Agent) -> Result<Response, Refusal> {
-        let connected = match timeout(PATIENCE, self.connection(agent)).await {
+        let connected = match timeout(LEADER_TIMEOUT, self.connection(agent)).await {
             Ok(connected) => connected,
             Err(_) => Err(self.diagnose(agent).await),
         };

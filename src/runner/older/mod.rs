@@ -4,7 +4,7 @@
 //! The two share `logs`, and this runner serves all of them. The older runner may have adopted a still older one.
 
 mod connection;
-mod remains;
+mod ended;
 
 use std::{
     fs::{File, TryLockError},
@@ -30,7 +30,7 @@ use crate::{
     },
 };
 
-const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often to look for its exit, and for new output in its logs.
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 
@@ -76,8 +76,8 @@ impl OlderRunner {
     ) -> Result<Option<Self>> {
         for version in (1..version).rev() {
             let address = Address { socket: socket.into(), version };
-            let Some((connection, hello)) = greet(poller, state, &address, scratch)? else {
-                remains::take_over(&paths::runner_folder(state, version), version, results)?;
+            let Some((connection, hello)) = handshake(poller, state, &address, scratch)? else {
+                ended::take_over(&paths::runner_folder(state, version), version, results)?;
                 continue;
             };
             log::info!("the older runner (pid {}) goes on with its {} running", hello.pid, hello.running.len());
@@ -185,8 +185,13 @@ impl OlderRunner {
 }
 
 /// Returns nothing if the runner is not running, or exits meanwhile.
-fn greet(poller: &Poller, state: &Path, address: &Address, scratch: &mut [u8]) -> Result<Option<(Connection, Hello)>> {
-    let (deadline, mut connection) = (Instant::now() + HELLO_PATIENCE, None);
+fn handshake(
+    poller: &Poller,
+    state: &Path,
+    address: &Address,
+    scratch: &mut [u8],
+) -> Result<Option<(Connection, Hello)>> {
+    let (deadline, mut connection) = (Instant::now() + HELLO_TIMEOUT, None);
     while is_running(state, address.version) {
         ensure!(
             Instant::now() < deadline,

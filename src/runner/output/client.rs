@@ -40,7 +40,7 @@ pub struct Client {
     /// The pipe for `Stdin` frames, made for the first attempt. Holding the reading end keeps unread input for the next.
     stdin: Option<PipeReader>,
     feed: Option<Watched<PipeWriter>>,
-    unfed: BytesMut,
+    pending_input: BytesMut,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,8 +72,8 @@ impl Client {
         // So that the task is not held up each time that the client is off the CPU.
         setsockopt(&socket, SndBuf, &MAX_PAYLOAD)?;
         let link = Link::new(poller, socket.into(), Source::Client, task.0)?;
-        let (mode, unfed) = (if setup { Mode::AwaitingSetup } else { Mode::StdinFrames }, BytesMut::new());
-        let mut client = Self { user, submitted, link, mode, input_name: None, stdin: None, feed: None, unfed };
+        let (mode, pending_input) = (if setup { Mode::AwaitingSetup } else { Mode::StdinFrames }, BytesMut::new());
+        let mut client = Self { user, submitted, link, mode, input_name: None, stdin: None, feed: None, pending_input };
         client.flush().map(|()| client)
     }
 
@@ -133,16 +133,16 @@ impl Client {
 
     fn feed(&mut self) -> io::Result<()> {
         while let Some(feed) = &mut self.feed {
-            if !self.unfed.is_empty() {
-                self.unfed.advance((&**feed).write(&self.unfed).unwrap_or(0));
+            if !self.pending_input.is_empty() {
+                self.pending_input.advance((&**feed).write(&self.pending_input).unwrap_or(0));
             }
-            feed.want_if(Ready::EPOLLOUT, !self.unfed.is_empty());
-            let Some(header) = self.link.inbox.first_chunk().filter(|_| self.unfed.is_empty()) else { break };
+            feed.want_if(Ready::EPOLLOUT, !self.pending_input.is_empty());
+            let Some(header) = self.link.inbox.first_chunk().filter(|_| self.pending_input.is_empty()) else { break };
             match stream::parse_header(*header).map(|(tag, length)| (tag, length as usize)) {
                 Some((Tag::Stdin, 0)) => self.feed = None,
                 Some((Tag::Stdin, length @ ..=MAX_PAYLOAD)) if self.link.inbox.len() < HEADER + length => break,
                 Some((Tag::Stdin, length @ ..=MAX_PAYLOAD)) => {
-                    self.unfed = self.link.inbox.split_to(HEADER + length).split_off(HEADER);
+                    self.pending_input = self.link.inbox.split_to(HEADER + length).split_off(HEADER);
                 }
                 _ => return Err(ErrorKind::InvalidData.into()),
             }
@@ -151,7 +151,7 @@ impl Client {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let hungry = self.mode == Mode::AwaitingSetup || (self.feed.is_some() && self.unfed.is_empty());
-        self.link.flush(if hungry { Ready::EPOLLRDHUP | Ready::EPOLLIN } else { Ready::EPOLLRDHUP })
+        let wants_input = self.mode == Mode::AwaitingSetup || (self.feed.is_some() && self.pending_input.is_empty());
+        self.link.flush(if wants_input { Ready::EPOLLRDHUP | Ready::EPOLLIN } else { Ready::EPOLLRDHUP })
     }
 }

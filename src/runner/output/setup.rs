@@ -37,7 +37,7 @@ impl PassedInput {
         #[repr(C)]
         struct Rights(libc::cmsghdr, RawFd);
 
-        // The kernel would not say that it had no descriptor to spare.
+        // Fail with EMFILE if no descriptor is free. `recvmsg` would only report a truncated message.
         drop(socket.try_clone_to_owned()?);
         // SAFETY: all zeroes is valid for both structs, and the buffers outlive the call. There is room for exactly one
         // descriptor, which is new and known to nothing else.

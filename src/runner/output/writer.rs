@@ -81,7 +81,7 @@ impl Writer {
                 return Err(ErrorKind::StorageFull.into());
             }
             if extent.opens_ring(at) {
-                // What comes before is final, so the sync that the result waits for can be spared it.
+                // The first half of the log is final. Syncing it now shortens the sync that the result waits for.
                 let path = self.logs.path(self.attempt);
                 _ = thread::Builder::new().spawn(move || File::open(path)?.sync_data());
             }

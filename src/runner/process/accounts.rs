@@ -38,15 +38,15 @@ struct Lookup {
 pub struct Accounts {
     lookups: FxHashMap<Owner, Lookup>,
     answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
-    bell: Watched<Arc<EventFd>>,
+    wakeup: Watched<Arc<EventFd>>,
 }
 
 impl Accounts {
     pub fn new(poller: &Poller) -> io::Result<Self> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let mut bell = poller.watch(bell, Source::Accounts, 0);
-        bell.want(Ready::EPOLLIN);
-        let mut accounts = Self { lookups: FxHashMap::default(), answers: mpsc::channel(), bell };
+        let wakeup = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let mut wakeup = poller.watch(wakeup, Source::Accounts, 0);
+        wakeup.want(Ready::EPOLLIN);
+        let mut accounts = Self { lookups: FxHashMap::default(), answers: mpsc::channel(), wakeup };
         accounts.find(&geteuid().to_string().as_str().into(), Instant::now())?;
         Ok(accounts)
     }
@@ -59,11 +59,11 @@ impl Accounts {
             Ok(own)
         } else if lookup.answered_at.is_none_or(|at| now >= at + FRESH) {
             if !lookup.under_way {
-                let (owner, answers, bell) = (owner.clone(), self.answers.0.clone(), Arc::clone(&self.bell));
+                let (owner, answers, wakeup) = (owner.clone(), self.answers.0.clone(), Arc::clone(&self.wakeup));
                 let ask = move || {
                     let account = Account::find(owner.as_str());
                     _ = answers.send((owner, account));
-                    _ = bell.write(1);
+                    _ = wakeup.write(1);
                 };
                 lookup.under_way = thread::Builder::new().name("accounts".into()).spawn(ask).is_ok();
             }
@@ -76,7 +76,7 @@ impl Accounts {
     }
 
     pub fn take_answers(&mut self, now: Instant) {
-        _ = self.bell.read();
+        _ = self.wakeup.read();
         while let Ok((owner, answer)) = self.answers.1.try_recv() {
             self.record(owner, answer, now);
         }

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Marker,
+    abandoned::{self, AbandonedAttempt},
     ledger_file::{BLOCK, LedgerFile},
     procfs,
-    remains::{self, Remains},
 };
 use crate::{
     model::{AttemptId, End, Incarnation, Outcome, WallTime},
@@ -68,9 +68,9 @@ impl LedgerEntry {
         Some(Self { pid: i32::from_le_bytes(*pid), ..decode(rest).ok()??.0 })
     }
 
-    fn remains(&self) -> Option<Remains> {
+    fn abandoned(&self) -> Option<AbandonedAttempt> {
         let marker = Marker { incarnation: self.incarnation, attempt: self.attempt };
-        self.end.is_none().then_some(Remains { first: Pid::from_raw(self.pid), born: self.born, marker })
+        self.end.is_none().then_some(AbandonedAttempt { first: Pid::from_raw(self.pid), born: self.born, marker })
     }
 }
 
@@ -92,11 +92,11 @@ pub struct Ledger {
 impl Ledger {
     /// First kills what the last runner left.
     pub fn open(state: &Path, incarnation: Incarnation) -> io::Result<Self> {
-        let header = Header { boot: remains::this_boot()?, incarnations: Vec::new() };
+        let header = Header { boot: abandoned::this_boot()?, incarnations: Vec::new() };
         let mut ledger =
             Self { file: LedgerFile::new(state)?, header, entries: FxHashMap::default(), free: Vec::new() };
         ledger.load();
-        remains::kill(&Vec::from_iter(ledger.entries.values().filter_map(|(_, entry)| entry.remains())));
+        abandoned::kill(&Vec::from_iter(ledger.entries.values().filter_map(|(_, entry)| entry.abandoned())));
         for (_, entry) in ledger.entries.values_mut() {
             entry.end.get_or_insert_with(|| End::bare(WallTime::now(), Outcome::Lost));
         }

@@ -1,5 +1,6 @@
 //! Processes: starting one, and finding, signalling and measuring all that descend from it.
 
+pub mod abandoned;
 mod account;
 mod accounts;
 mod cgroup;
@@ -10,7 +11,6 @@ mod ledger_file;
 mod limits;
 mod marker;
 pub mod procfs;
-pub mod remains;
 mod spawn;
 mod tree;
 
@@ -83,7 +83,7 @@ impl Descriptors {
     /// Left free for reading /proc and for saving results.
     const SPARE: u64 = 6;
 
-    /// An attempt holds five, and attempts may have half.
+    /// An attempt holds five descriptors, and all attempts together may have half of the limit.
     pub fn slots(self) -> u32 {
         (self.limit.saturating_sub(Self::OWN + Self::SPARE) / 10).clamp(1, 10_000) as u32
     }
@@ -126,11 +126,11 @@ pub fn reap() -> Option<Exit> {
     // SAFETY: all zeroes is a valid `rusage`, and both pointers outlive the call.
     let (mut status, mut usage): (_, libc::rusage) = (0, unsafe { mem::zeroed() });
     let pid = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage) };
-    let span = |time: libc::timeval| Duration::seconds(time.tv_sec as u64) + Duration(time.tv_usec as u64);
+    let duration = |time: libc::timeval| Duration::seconds(time.tv_sec as u64) + Duration(time.tv_usec as u64);
     (pid > 0).then(|| Exit {
         pid: Pid::from_raw(pid),
         status: ExitStatus::from_raw(status),
-        cpu: span(usage.ru_utime) + span(usage.ru_stime),
+        cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
         high_water: Size(usage.ru_maxrss as u64 * Size::KIB.0),
         faulted: procfs::pages(usage.ru_minflt as u64),
     })

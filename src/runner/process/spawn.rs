@@ -134,8 +134,8 @@ impl Spawner {
     /// Call it before pausing a process: one that stopped while it held the runner's lock would keep the next runner
     /// out. Setting up takes microseconds.
     pub fn wait_until_set_up(&self, slot: usize) {
-        let patience = Instant::now() + Duration::from_secs(1);
-        while self.statuses[slot].is_new() && Instant::now() < patience {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while self.statuses[slot].is_new() && Instant::now() < deadline {
             thread::sleep(Duration::from_micros(100));
         }
     }

@@ -20,7 +20,7 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::capture::Destination;
-use self::{capture::Capture, inputs::Inputs, orphans::Orphan, start::Launcher};
+use self::{capture::Capture, inputs::Inputs, orphans::KeptProcesses, start::Launcher};
 use super::{
     attempt::Attempt,
     load::Spent,
@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// How long an attached attempt waits for its client.
-const CLIENT_PATIENCE: StdDuration = StdDuration::from_secs(30);
+const CLIENT_TIMEOUT: StdDuration = StdDuration::from_secs(30);
 const SHORTAGE_PAUSE: StdDuration = StdDuration::from_millis(50);
 /// How often attempts that wait for the user database are looked at.
 const ACCOUNT_PAUSE: StdDuration = StdDuration::from_millis(250);
@@ -86,7 +86,7 @@ pub struct Supervisor {
     /// Those whose first process has exited.
     closing: FxHashSet<usize>,
     timers: BTreeSet<(Instant, usize)>,
-    kept: Orphan,
+    kept: KeptProcesses,
     /// Each with the slot of the attempt that it is attached to now.
     clients: FxHashMap<Id, (Client, Option<usize>)>,
     pub ended: Vec<Ended>,
@@ -124,7 +124,7 @@ impl Supervisor {
             roots: FxHashMap::default(),
             closing: FxHashSet::default(),
             timers: BTreeSet::new(),
-            kept: Orphan::default(),
+            kept: KeptProcesses::default(),
             clients: FxHashMap::default(),
             ended: Vec::new(),
         })
@@ -174,7 +174,7 @@ impl Supervisor {
         let waiting = Some(&self.waiting[index]).filter(|waiting| !waiting.paused)?;
         let waited = now - waiting.since;
         if self.lacks_client(waiting) {
-            return (waited >= CLIENT_PATIENCE).then_some(Next::GiveUp(Outcome::Cancelled, "no client attached to it"));
+            return (waited >= CLIENT_TIMEOUT).then_some(Next::GiveUp(Outcome::Cancelled, "no client attached to it"));
         }
         match self.accounts.find(&waiting.launch.owner, now) {
             Ok(Some(account)) => Some(Next::Start(account)),
@@ -283,7 +283,7 @@ impl Supervisor {
 
     pub fn next_wake(&self) -> Option<Instant> {
         let clientless = self.waiting.iter().filter(|waiting| !waiting.paused && self.lacks_client(waiting));
-        let start = self.short_until.or_else(|| clientless.map(|waiting| waiting.since + CLIENT_PATIENCE).min());
+        let start = self.short_until.or_else(|| clientless.map(|waiting| waiting.since + CLIENT_TIMEOUT).min());
         [start, self.check_accounts_at, self.timers.first().map(|(wake, _)| *wake)].into_iter().flatten().min()
     }
 

@@ -13,36 +13,36 @@ use crate::runner::{
 
 impl Supervisor {
     pub fn reap(&mut self, now: Instant, scratch: &mut [u8]) {
-        let mut bereft = Vec::new();
-        self.reap_exited(&mut bereft, now);
+        let mut affected = Vec::new();
+        self.reap_exited(&mut affected, now);
         // Orphans arrive as their parent exits, so a list is good once no exit has followed it.
         let orphans = loop {
             let mut orphans = self.children.list(scratch);
             orphans.retain(|pid| !self.roots.contains_key(pid) && !self.kept.sessions.contains_key(pid));
-            if orphans.is_empty() || !self.reap_exited(&mut bereft, now) {
+            if orphans.is_empty() || !self.reap_exited(&mut affected, now) {
                 break orphans;
             }
         };
         for orphan in orphans {
-            match self.whose(orphan, &bereft) {
+            match self.slot_of_orphan(orphan, &affected) {
                 Some(slot) => {
                     self.roots.insert(orphan, slot);
                     self.change(slot, |attempt| attempt.tree.roots.push(orphan));
-                    bereft.push(slot);
+                    affected.push(slot);
                 }
                 None => self.kept.adopt(orphan),
             }
         }
-        bereft.sort_unstable();
-        bereft.dedup();
-        for slot in bereft {
+        affected.sort_unstable();
+        affected.dedup();
+        for slot in affected {
             self.change(slot, |attempt| attempt.end_leftovers(now));
             self.finish_if_over(slot, now, scratch);
         }
     }
 
     /// Notes the attempts that lost a process, and says whether any child had exited.
-    fn reap_exited(&mut self, bereft: &mut Vec<usize>, now: Instant) -> bool {
+    fn reap_exited(&mut self, affected: &mut Vec<usize>, now: Instant) -> bool {
         let mut any = false;
         while let Some(exit) = process::reap() {
             any = true;
@@ -50,7 +50,7 @@ impl Supervisor {
                 Some(slot) => {
                     self.change(slot, |attempt| attempt.reaped(&exit, now));
                     self.closing.extend(self.running[&slot].attempt.has_exited().then_some(slot));
-                    bereft.push(slot);
+                    affected.push(slot);
                 }
                 None => self.kept.reaped(exit.pid),
             }
@@ -58,9 +58,9 @@ impl Supervisor {
         any
     }
 
-    /// A first process adopts its tree's orphans, so one that reaches the runner is of an attempt whose first has
-    /// exited, or of leftovers that were kept. That leaves little doubt, and the rest is settled by its traces.
-    fn whose(&self, orphan: Pid, bereft: &[usize]) -> Option<usize> {
+    /// An attempt's first process adopts the attempt's orphans. So an orphan that reaches the runner belongs to an
+    /// attempt whose first process has exited, or to kept leftovers. Its marker, session and start time say which.
+    fn slot_of_orphan(&self, orphan: Pid, affected: &[usize]) -> Option<usize> {
         let (stat, uid) = (procfs::stat(orphan)?, procfs::uid(orphan));
         let attempt = |slot: &usize| &self.running[slot].attempt;
         let is_owner = |slot: &usize| Some(attempt(slot).account.uid) == uid;
@@ -80,13 +80,13 @@ impl Supervisor {
         let older =
             self.closing.iter().filter(|slot| self.launcher.ledger.born(attempt(slot).launch.attempt) <= stat.born);
         // In doubt, it is better to let a stray live than to kill what was to be kept.
-        older.max_by_key(|slot| (is_owner(slot), bereft.contains(slot), attempt(slot).keeps_leftovers())).copied()
+        older.max_by_key(|slot| (is_owner(slot), affected.contains(slot), attempt(slot).keeps_leftovers())).copied()
     }
 }
 
-/// What outlives its attempt. Its output is read and thrown away, since a closed pipe would kill it.
+/// Processes that outlive their attempts. Their output is read and thrown away, since a closed pipe would kill them.
 #[derive(Default)]
-pub struct Orphan {
+pub struct KeptProcesses {
     /// The session of each that is the runner's child.
     sessions: FxHashMap<Pid, Pid>,
     pipes: FxHashMap<u64, Pipe>,
@@ -94,7 +94,7 @@ pub struct Orphan {
     cgroups: Vec<Cgroup>,
 }
 
-impl Orphan {
+impl KeptProcesses {
     pub fn take(&mut self, tree: Tree, pipes: [Pipe; 2]) {
         if tree.roots.is_empty() {
             return;

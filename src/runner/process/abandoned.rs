@@ -15,7 +15,7 @@ use super::{Marker, procfs, tree};
 use crate::model::Digest;
 
 /// An attempt that was running when its runner died.
-pub struct Remains {
+pub struct AbandonedAttempt {
     pub first: Pid,
     /// Clock ticks since the boot, just before the first process started. A pid alone may be another's by now.
     pub born: u64,
@@ -29,7 +29,7 @@ pub fn this_boot() -> io::Result<u64> {
 
 /// Kills every process of these attempts, which are of one runner. All are stopped before any is killed: a first
 /// process that died would let its orphans out of sight.
-pub fn kill(attempts: &[Remains]) {
+pub fn kill(attempts: &[AbandonedAttempt]) {
     let Some(incarnation) = attempts.first().map(|attempt| attempt.marker.incarnation) else { return };
     let markers: FxHashSet<_> = attempts.iter().map(|attempt| attempt.marker).collect();
     let births: FxHashMap<_, _> = attempts.iter().map(|attempt| (attempt.first, attempt.born)).collect();
@@ -39,7 +39,7 @@ pub fn kill(attempts: &[Remains]) {
         births.get(&pid).is_some_and(was_born)
             || Marker::of(pid, incarnation).is_some_and(|marker| markers.contains(&marker))
     };
-    let patience = Instant::now() + Duration::from_secs(5);
+    let deadline = Instant::now() + Duration::from_secs(5);
     let mut living = Vec::new();
     for round in 0.. {
         living.extend(procfs::all().into_iter().filter(is_left));
@@ -49,7 +49,7 @@ pub fn kill(attempts: &[Remains]) {
             return;
         } else if round == 0 {
             log::warn!("killing {} processes that the last runner left when it died", living.len());
-        } else if Instant::now() > patience {
+        } else if Instant::now() > deadline {
             return log::error!("these processes do not die: {living:?}");
         }
         tree::stop(&living);
