@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::model::{
     AttemptId, Blob, Cpus, Digest, Duration, End, Env, Id, Incarnation, Leftovers, Load, Owner, ProcessLimits, Raw,
-    Size, Usage, WallTime,
+    Size, Throttle, Usage, WallTime,
 };
 
 pub const VERSION: u32 = 2;
@@ -45,9 +45,8 @@ pub enum Request {
     Start(Box<Launch>),
     /// SIGTERM now, and SIGKILL after its grace.
     Cancel(AttemptId),
-    /// These two do nothing where it is so already.
-    Pause(AttemptId),
-    Resume(AttemptId),
+    /// Slows the attempt whenever the CPUs are busy, until the next such request or the end of this connection.
+    Throttle(AttemptId, Option<Throttle>),
     /// These results are committed.
     Forget(Vec<AttemptId>),
     /// Whether to send `Load` every second or so even while no attempt is running.

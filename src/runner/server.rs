@@ -8,7 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::signalfd::SignalFd;
+use nix::{
+    sys::{
+        signalfd::SignalFd,
+        socket::{getsockopt, sockopt::PeerCredentials},
+    },
+    unistd::Pid,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -46,6 +52,8 @@ enum Done {
 /// The connected daemon.
 struct Control {
     link: Link,
+    /// Unless it is in another pid namespace.
+    pid: Option<Pid>,
     watches_load: bool,
     daemon_socket: Option<Raw>,
     /// Its numbers for the notify commands that are running.
@@ -234,8 +242,11 @@ impl Server {
             Purpose::Control { epoch, .. } => {
                 link.socket.rename(Source::Control, 0);
                 self.supervisor.inputs().clear();
+                self.unthrottle_all(now);
+                let pid = getsockopt(&*link.socket, PeerCredentials).map(|peer| peer.pid()).ok();
                 self.control = Some(Control {
                     link,
+                    pid: pid.filter(|pid| *pid > 0).map(Pid::from_raw),
                     watches_load: false,
                     daemon_socket: None,
                     notifications: FxHashMap::default(),
@@ -307,8 +318,7 @@ impl Server {
                 }
             }
             Request::Cancel(attempt) => self.supervisor.cancel(attempt, now),
-            Request::Pause(attempt) => self.supervisor.set_paused(attempt, true, now),
-            Request::Resume(attempt) => self.supervisor.set_paused(attempt, false, now),
+            Request::Throttle(attempt, throttle) => self.supervisor.throttle(attempt, throttle, now),
             Request::Forget(attempts) => attempts.into_iter().for_each(|attempt| {
                 self.results.forget(attempt);
                 self.supervisor.ledger().forget(attempt);
@@ -352,9 +362,18 @@ impl Server {
         self.supervisor.start_waiting(now);
         self.sample_load(now);
         self.send_reports();
+        if self.control.is_none() {
+            self.unthrottle_all(now);
+        }
         if let Some(save) = self.results.next_save(self.control.is_some(), now) {
             self.disk.run(move || Done::Saved(save()));
         }
+    }
+
+    /// Throttles end with the connection that they came on. A daemon that connects sends those that it still wants.
+    fn unthrottle_all(&mut self, now: Instant) {
+        self.supervisor.unthrottle_all(now);
+        self.older.iter_mut().for_each(OlderRunner::unthrottle_all);
     }
 
     fn poll_older(&mut self, now: Instant) {
@@ -395,13 +414,15 @@ impl Server {
 
     fn sample_load(&mut self, now: Instant) {
         let wanted = self.control.as_ref().is_some_and(|control| control.watches_load || !self.unfinished.is_empty());
+        let daemon = self.control.as_ref().and_then(|control| control.pid);
         if wanted {
-            self.sampler.start(now);
+            self.sampler.start(daemon, now);
         }
         if self.sampler.due.is_some_and(|due| due <= now) {
             if !wanted {
                 self.sampler.stop();
-            } else if let Some(mut load) = self.sampler.sample(self.supervisor.sample(), now) {
+            } else if let Some(mut load) = self.sampler.sample(self.supervisor.sample(), daemon, now) {
+                load.denied = self.supervisor.take_denied(now);
                 load.attempts.retain(|(attempt, _)| !is_notification(*attempt));
                 load.attempts.extend(self.older.iter().flat_map(|older| older.usage.iter().cloned()));
                 self.report(&Report::Load(load));

@@ -41,8 +41,9 @@ impl Core {
                 watchers.wake(attempt.id.task);
                 runners.start(attempt, outbox);
             }
-            Action::Throttle(node, attempt, Some(_)) => runners.signal(&node, Request::Pause(attempt), outbox),
-            Action::Throttle(node, attempt, None) => runners.signal(&node, Request::Resume(attempt), outbox),
+            Action::Throttle(node, attempt, throttle) => {
+                runners.signal(&node, Request::Throttle(attempt, throttle), outbox)
+            }
             Action::Cancel(node, attempt) => runners.signal(&node, Request::Cancel(attempt), outbox),
             Action::RemoveLogs(last) => {
                 if let Err(error) = self.remove_logs(last) {

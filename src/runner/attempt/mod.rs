@@ -2,6 +2,7 @@
 
 mod leftovers;
 mod memory;
+mod throttle;
 
 use std::{
     collections::BTreeSet,
@@ -17,13 +18,14 @@ use nix::unistd::Pid;
 use self::{
     leftovers::{Activity, Sample, Watch},
     memory::Meter,
+    throttle::{DeniedTime, Limiter},
 };
 use super::{
     load::Spent,
     process::{Account, Exit, Tree, procfs},
 };
 use crate::{
-    model::{Duration, End, Leftovers, Outcome, Size, WallTime},
+    model::{Duration, End, Leftovers, Outcome, Size, Throttle, WallTime},
     protocol::runner::Launch,
 };
 
@@ -34,6 +36,8 @@ const KILL_AGAIN: StdDuration = StdDuration::from_millis(500);
 const FASTEST_GROWTH: f64 = (4_u64 << 30) as f64;
 /// The shortest and the longest time between two checks. A young attempt is checked each time its age has doubled.
 const MEMORY_CHECKS: (StdDuration, StdDuration) = (StdDuration::from_millis(25), StdDuration::from_secs(1));
+/// The cap of a throttled attempt keeps moving away, so it is checked no more often than this.
+const THROTTLED_CAP_CHECK: StdDuration = StdDuration::from_millis(250);
 
 pub struct Attempt {
     pub launch: Box<Launch>,
@@ -47,6 +51,12 @@ pub struct Attempt {
     /// How long it ran until its clock last stopped, and since when the clock runs.
     ran: StdDuration,
     since: Option<Instant>,
+    throttle: Option<Throttle>,
+    /// What applies the throttle, unless the attempt is paused or its first process has exited.
+    slowing: Option<(Limiter, DeniedTime)>,
+    /// The running time that throttles have cost it: in all, and since the last `Load` if it was throttled since.
+    denied: StdDuration,
+    unreported_denied: Option<StdDuration>,
     /// How the first process ended.
     status: Option<ExitStatus>,
     /// Why the runner is ending it.
@@ -77,6 +87,10 @@ impl Attempt {
             output_blocked: false,
             ran: StdDuration::ZERO,
             since: Some(now),
+            throttle: None,
+            slowing: None,
+            denied: StdDuration::ZERO,
+            unreported_denied: None,
             status: None,
             verdict: None,
             kill_at: None,
@@ -108,12 +122,51 @@ impl Attempt {
         self.launch.leftovers == Leftovers::Keep && self.verdict.is_none()
     }
 
+    /// Stops all its processes and its clock, however idle the CPUs are. A throttle applies again afterwards.
     pub fn set_paused(&mut self, paused: bool, now: Instant) {
         if !self.is_ending() && paused == self.since.is_some() {
+            self.stop_slowing(now);
             self.tree.set_paused(paused);
             self.set_clock(!paused, now);
             self.watch = self.watch.take().map(|_| Watch::new(self.launch.kill_grace, now));
+            self.set_throttle(self.throttle, now);
         }
+    }
+
+    /// Leftovers are not slowed, since they are judged by what they do.
+    pub fn set_throttle(&mut self, throttle: Option<Throttle>, now: Instant) {
+        self.stop_slowing(now);
+        self.throttle = throttle.filter(|_| !self.has_exited() && !self.is_ending());
+        if let Some(throttle) = self.throttle.filter(|_| self.since.is_some()) {
+            let limiter = Limiter::new(throttle, self.launch.cpus, &mut self.tree, now);
+            self.slowing = Some((limiter, DeniedTime::start(&mut self.tree, now)));
+        }
+    }
+
+    fn stop_slowing(&mut self, now: Instant) {
+        self.count_denied(now);
+        if let Some((limiter, _)) = self.slowing.take() {
+            limiter.remove(&mut self.tree, now);
+        }
+    }
+
+    /// Nothing unless it is being slowed.
+    pub fn limiter(&mut self) -> Option<(&mut Limiter, &mut Tree)> {
+        let (limiter, _) = self.slowing.as_mut().filter(|(limiter, _)| limiter.is_effective())?;
+        Some((limiter, &mut self.tree))
+    }
+
+    fn count_denied(&mut self, now: Instant) {
+        if let Some((_, denied)) = &mut self.slowing {
+            let denied = denied.count(self.launch.cpus, &mut self.tree, now);
+            self.denied += denied;
+            *self.unreported_denied.get_or_insert_default() += denied;
+        }
+    }
+
+    pub fn take_denied(&mut self, now: Instant) -> Option<StdDuration> {
+        self.count_denied(now);
+        self.unreported_denied.take()
     }
 
     fn set_clock(&mut self, running: bool, now: Instant) {
@@ -130,6 +183,7 @@ impl Attempt {
     pub fn end(&mut self, verdict: Outcome, now: Instant) {
         if !self.is_ending() {
             let was_paused = self.since.is_none();
+            self.set_throttle(None, now);
             self.set_paused(false, now);
             match self.judge_leftovers(now) {
                 Some(_) if was_paused => self.cut_off_leftovers(Activity::Working, Some(verdict), now),
@@ -181,25 +235,44 @@ impl Attempt {
     }
 
     fn kill(&mut self, now: Instant) {
+        self.set_throttle(None, now);
         self.tree.kill();
         self.killed_at.get_or_insert(now);
         self.kill_at = Some(now + KILL_AGAIN);
     }
 
     fn cap_at(&self) -> Option<Instant> {
-        let left = StdDuration::from(self.launch.cap.filter(|_| !self.is_ending())?).saturating_sub(self.ran);
-        self.since?.checked_add(left)
+        let cap = StdDuration::from(self.launch.cap.filter(|_| !self.is_ending())?).saturating_add(self.denied);
+        self.since?.checked_add(cap.saturating_sub(self.ran))
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
         let checks = [Some(self.check_memory_at), self.watch.as_ref().map(|watch| watch.due)];
-        checks.map(|check| self.since.and(check)).into_iter().chain([self.cap_at(), self.kill_at]).flatten().min()
+        let deadlines = [self.cap_check_at(), self.kill_at, self.limiter_wake()];
+        checks.map(|check| self.since.and(check)).into_iter().chain(deadlines).flatten().min()
+    }
+
+    fn cap_check_at(&self) -> Option<Instant> {
+        let earliest = self.slowing.as_ref().map(|(_, denied)| denied.counted_at + THROTTLED_CAP_CHECK);
+        self.cap_at().map(|at| at.max(earliest.unwrap_or(at)))
+    }
+
+    fn limiter_wake(&self) -> Option<Instant> {
+        self.slowing.as_ref()?.0.next_wake()
     }
 
     pub fn wake(&mut self, now: Instant) {
         let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         if due(self.cap_at()) {
-            self.end(Outcome::Cap, now);
+            self.count_denied(now);
+            if due(self.cap_at()) {
+                self.end(Outcome::Cap, now);
+            }
+        }
+        if due(self.limiter_wake())
+            && let Some((limiter, tree)) = self.limiter()
+        {
+            limiter.wake(tree, now);
         }
         if due(self.since.and(self.watch.as_ref()).map(|watch| watch.due))
             && let Some((activity, true)) = self.judge_leftovers(now)
@@ -269,6 +342,7 @@ impl Attempt {
         self.reaped_cpu += exit.cpu;
         self.memory.reaped(exit);
         if exit.pid == self.first && !self.has_exited() {
+            self.set_throttle(None, now);
             self.set_paused(false, now);
             self.status = Some(exit.status);
             self.watch = Some(Watch::new(self.launch.kill_grace, now));
@@ -327,7 +401,7 @@ impl Attempt {
         End {
             exit_code,
             signal,
-            ran: self.age(Instant::now()).into(),
+            ran: self.age(Instant::now()).saturating_sub(self.denied).into(),
             cpu: cgroup.map_or(self.reaped_cpu.max(self.counted_cpu), |cgroup| cgroup.cpu()),
             peak_memory: self.memory.peak(cgroup),
             leftovers: self.leftovers.unwrap_or(0),

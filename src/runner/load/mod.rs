@@ -1,14 +1,18 @@
 //! How busy the runner's part of the machine is, and how much of that is each attempt's doing.
 
 mod confinement;
+mod spare;
 
 use std::{
     fs, mem,
     time::{Duration as StdDuration, Instant},
 };
 
+use nix::unistd::{Pid, getpid};
+
 use self::confinement::{Cgroups, CpuQuota, MemoryLimit};
-use super::process::procfs;
+pub use self::spare::{SHORTEST_PERIOD, SpareCpus};
+use super::process::{cpu_clocks, procfs};
 use crate::model::{AttemptId, Cpus, Duration, Load, Size, Usage};
 
 /// The first sample comes soon, since a deferrable task may be waiting for it.
@@ -23,12 +27,15 @@ pub struct Sampler {
     pub due: Option<Instant>,
     last: Option<(Instant, CpuTimes)>,
     ended: Vec<Spent>,
+    /// duly's own processes, with their CPU times at the last sample.
+    own: Vec<(Pid, Duration)>,
 }
 
 impl Sampler {
     /// Starts sampling if it is not under way.
-    pub fn start(&mut self, now: Instant) {
+    pub fn start(&mut self, daemon: Option<Pid>, now: Instant) {
         if self.due.is_none() {
+            self.count_own(daemon);
             (self.due, self.last) = (Some(now + FIRST), CpuTimes::read(&Cgroups::own()).map(|times| (now, times)));
         }
     }
@@ -44,11 +51,20 @@ impl Sampler {
         }
     }
 
-    /// What is free is the lesser of what the limits leave and what the machine has left. The rest counts as used.
-    pub fn sample(&mut self, running: Vec<Spent>, now: Instant) -> Option<Load> {
+    /// The CPU time of the runner and the daemon since the last call. It would look like the work of other programs too.
+    fn count_own(&mut self, daemon: Option<Pid>) -> Duration {
+        let times =
+            [Some(getpid()), daemon].into_iter().flatten().filter_map(|pid| Some((pid, cpu_clocks::read(pid)?)));
+        let before = mem::replace(&mut self.own, times.collect());
+        self.own.iter().zip(before).filter(|(new, old)| new.0 == old.0).map(|(new, old)| new.1 - old.1).sum()
+    }
+
+    /// What is free is the lesser of what the limits leave and what the machine has left. The rest counts as used, save
+    /// for duly's own CPU time.
+    pub fn sample(&mut self, running: Vec<Spent>, daemon: Option<Pid>, now: Instant) -> Option<Load> {
         self.due = Some(now + PERIOD);
         let spent = mem::take(&mut self.ended).into_iter().chain(running);
-        let cgroups = Cgroups::own();
+        let (cgroups, own) = (Cgroups::own(), self.count_own(daemon));
         let times = CpuTimes::read(&cgroups)?;
         let (cpus, (memory, free_memory)) = (times.allowed(), memory(&cgroups)?);
         let (then, before) = self.last.replace((now, times))?;
@@ -60,7 +76,7 @@ impl Sampler {
             denied: Vec::new(),
             crowded: Vec::new(),
             total: Usage { cpus, memory },
-            used: Usage { cpus: cpus - idle.min(unspent.unwrap_or(idle)), memory: memory - free_memory },
+            used: Usage { cpus: cpus - idle.min(unspent.unwrap_or(idle)) - rate(own), memory: memory - free_memory },
             attempts: spent.map(|(attempt, cpu, memory)| (attempt, Usage { cpus: rate(cpu), memory })).collect(),
         })
     }
@@ -71,6 +87,7 @@ impl Sampler {
 struct CpuTimes {
     cpus: Cpus,
     busy: u64,
+    idle: u64,
     all: u64,
     quota: Option<CpuQuota>,
 }
@@ -89,6 +106,7 @@ impl CpuTimes {
                 let busy = user + nice + system + irq + softirq;
                 times.cpus += Cpus::ONE;
                 times.busy += busy;
+                times.idle += idle + waiting;
                 times.all += busy + idle + waiting + stolen;
             }
         }

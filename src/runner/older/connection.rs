@@ -11,7 +11,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::{Id, WallTime},
+    model::{AttemptId, Cpus, Id, WallTime},
     protocol::{
         paths,
         runner::{Purpose, Report, Request},
@@ -54,6 +54,13 @@ impl Address {
     }
 }
 
+/// Version 1 has these in place of `Request::Throttle`.
+#[derive(Serialize)]
+enum Pausing {
+    Pause(AttemptId),
+    Resume(AttemptId),
+}
+
 /// The control connection.
 pub struct Connection {
     address: Address,
@@ -70,7 +77,14 @@ impl Connection {
     }
 
     pub fn send(&mut self, request: &Request) {
-        self.link.outbox.extend(self.address.encode::<runner_v1::Request>(request));
+        self.link.outbox.extend(match *request {
+            Request::Throttle(attempt, throttle) if self.address.version == 1 => {
+                let is_trickle = throttle.is_some_and(|throttle| throttle.cpus == Cpus::ZERO);
+                let request = if is_trickle { Pausing::Pause(attempt) } else { Pausing::Resume(attempt) };
+                self.address.encode::<runner_v1::Request>(&request)
+            }
+            _ => self.address.encode::<runner_v1::Request>(request),
+        });
     }
 
     /// Writes what is waiting, and returns the next report if one has come.

@@ -54,6 +54,8 @@ pub struct OlderRunner {
     /// Its incarnation, and those that it vouches for: an attempt of theirs that it did not list never started.
     pub clean: Vec<Incarnation>,
     pub running: FxHashSet<AttemptId>,
+    /// Those that may be throttled, which at first is all of them.
+    throttled: FxHashSet<AttemptId>,
     /// Its results that no daemon has committed.
     uncommitted: FxHashSet<AttemptId>,
     /// What its attempts use, by its last sample.
@@ -90,6 +92,7 @@ impl OlderRunner {
                 connection: Some(connection),
                 pid: Pid::from_raw(hello.pid as i32),
                 clean: hello.clean.into_iter().chain([hello.incarnation]).collect(),
+                throttled: hello.running.iter().copied().collect(),
                 running: hello.running.into_iter().collect(),
                 uncommitted,
                 usage: Vec::new(),
@@ -103,9 +106,9 @@ impl OlderRunner {
     /// Passes on as much of a daemon's request as concerns the older runner.
     pub fn pass_on(&mut self, request: &Request) {
         let request = match request {
-            Request::Cancel(attempt) | Request::Pause(attempt) | Request::Resume(attempt)
-                if self.running.contains(attempt) =>
-            {
+            Request::Cancel(attempt) if self.running.contains(attempt) => request.clone(),
+            Request::Throttle(attempt, _) if self.running.contains(attempt) => {
+                self.throttled.insert(*attempt);
                 request.clone()
             }
             Request::Forget(attempts) if !self.uncommitted.is_empty() => {
@@ -117,6 +120,12 @@ impl OlderRunner {
             _ => return,
         };
         self.connection.iter_mut().for_each(|connection| connection.send(&request));
+    }
+
+    pub fn unthrottle_all(&mut self) {
+        for attempt in self.throttled.drain() {
+            self.connection.iter_mut().for_each(|connection| connection.send(&Request::Throttle(attempt, None)));
+        }
     }
 
     /// A `duly run` that was queued at the upgrade is attached to the older runner. When its socket closes it attaches

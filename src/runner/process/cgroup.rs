@@ -17,6 +17,9 @@ use crate::{
 
 /// The `cpu.weight` of one CPU, which is also the kernel's default.
 const WEIGHT: f64 = 100.0;
+/// In microseconds: the period of a quota, and the least quota that the kernel takes.
+const QUOTA_PERIOD: f64 = 100_000.0;
+const LEAST_QUOTA: f64 = 1_000.0;
 
 pub struct Subtree {
     root: PathBuf,
@@ -50,11 +53,11 @@ impl Subtree {
     }
 
     pub fn create(&self, marker: Marker, launch: &Launch) -> io::Result<Cgroup> {
-        let cgroup = Cgroup { path: self.root.join(marker.to_string()), has_memory: self.has_memory };
+        let (path, weight) = (self.root.join(marker.to_string()), weight(launch));
+        let cgroup = Cgroup { path, has_cpu: self.has_cpu, has_memory: self.has_memory, weight };
         fs::create_dir(&cgroup.path)?;
         // Whatever the umask: runtimes read their limits here, to size their heaps.
         fs::set_permissions(&cgroup.path, Permissions::from_mode(0o755))?;
-        let weight = weight(launch);
         if self.has_cpu && weight != WEIGHT {
             write(&cgroup.path, "cpu.weight", weight)?;
         }
@@ -82,13 +85,34 @@ fn write(cgroup: &Path, file: &str, value: impl ToString) -> io::Result<()> {
 /// Removed when dropped, if it is empty by then.
 pub struct Cgroup {
     path: PathBuf,
+    has_cpu: bool,
     has_memory: bool,
+    /// At full speed.
+    weight: f64,
 }
 
 impl Cgroup {
     /// Without the memory controller, a cgroup neither counts nor limits memory.
     pub fn counts_memory(&self) -> bool {
         self.has_memory
+    }
+
+    pub fn limits_cpu(&self) -> bool {
+        self.has_cpu
+    }
+
+    pub fn limit_cpus(&self, cpus: f64) {
+        let quota = (cpus * QUOTA_PERIOD).round().max(LEAST_QUOTA);
+        self.set("cpu.max", if quota.is_finite() { format!("{quota} {QUOTA_PERIOD}") } else { "max".into() });
+    }
+
+    pub fn scale_weight(&self, factor: f64) {
+        self.set("cpu.weight", (self.weight * factor).round().max(1.0));
+    }
+
+    /// So far, summed over the CPUs.
+    pub fn time_over_quota(&self) -> Duration {
+        Duration(procfs::number(&self.read("cpu.stat"), "throttled_usec").unwrap_or(0))
     }
 
     pub fn open(&self) -> io::Result<File> {
@@ -99,8 +123,8 @@ impl Cgroup {
         write(&self.path, "cgroup.kill", 1)
     }
 
-    pub fn freeze(&self, frozen: bool) -> io::Result<()> {
-        write(&self.path, "cgroup.freeze", u8::from(frozen))
+    pub fn freeze(&self, frozen: bool) {
+        self.set("cgroup.freeze", u8::from(frozen));
     }
 
     pub fn cpu(&self) -> Duration {
@@ -127,6 +151,10 @@ impl Cgroup {
 
     pub fn is_empty(&self) -> bool {
         procfs::number(&self.read("cgroup.events"), "populated") != Some(1)
+    }
+
+    fn set(&self, file: &str, value: impl ToString) {
+        _ = write(&self.path, file, value).inspect_err(|error| log::warn!("cannot set a task's {file}: {error}"));
     }
 
     fn read(&self, file: &str) -> String {

@@ -6,6 +6,7 @@ mod accounts;
 mod cgroup;
 mod child;
 mod command;
+pub mod cpu_clocks;
 mod ledger;
 mod ledger_file;
 mod limits;

@@ -32,6 +32,7 @@ pub struct Stat {
     pub forked: bool,
     /// With that of the children that it has waited for.
     pub cpu: Duration,
+    pub children_cpu: Duration,
     pub born: u64,
     /// A page for each of its minor page faults.
     pub faulted: Size,
@@ -52,6 +53,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         session: Pid::from_raw(field(6)? as i32),
         forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
         cpu: Duration((field(14)? + field(15)? + field(16)? + field(17)?) * TICK.0),
+        children_cpu: Duration((field(16)? + field(17)?) * TICK.0),
         born: field(22)?,
         faulted: pages(field(10)?),
     })
@@ -63,9 +65,25 @@ pub fn is_alive(pid: Pid) -> bool {
 
 /// Whether any of its threads is on a CPU, or waits for one or for a disk.
 pub fn is_running(pid: Pid) -> bool {
-    let mut stats =
-        numbered(&format!("/proc/{pid}/task")).filter_map(|thread| read(pid, &format!("task/{thread}/stat")));
-    stats.any(|text| text.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['R', 'D'])))
+    has_thread_in(pid, &['R', 'D'])
+}
+
+/// Whether any of its threads is on a CPU, or waits for one.
+pub fn wants_cpu(pid: Pid) -> bool {
+    has_thread_in(pid, &['R'])
+}
+
+fn has_thread_in(pid: Pid, states: &[char]) -> bool {
+    let mut stats = threads(pid).filter_map(|thread| read(pid, &format!("task/{thread}/stat")));
+    stats.any(|text| text.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(states)))
+}
+
+/// Its threads, and how long each has waited for a CPU so far.
+pub fn waits_for_cpu(pid: Pid) -> impl Iterator<Item = (Pid, Duration)> {
+    threads(pid).filter_map(move |thread| {
+        let nanoseconds: u64 = read(pid, &format!("task/{thread}/schedstat"))?.split(' ').nth(1)?.parse().ok()?;
+        Some((thread, Duration(nanoseconds / 1_000)))
+    })
 }
 
 pub fn name(pid: Pid) -> Option<String> {
@@ -199,6 +217,10 @@ fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
+fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
 pub fn all() -> Vec<Pid> {
     numbered("/proc").collect()
 }
@@ -208,7 +230,7 @@ pub fn descendants(roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
     let (mut unvisited, mut found) = (Vec::from_iter(roots), FxHashSet::default());
     while let Some(pid) = unvisited.pop() {
         if found.insert(pid) {
-            for thread in numbered(&format!("/proc/{pid}/task")) {
+            for thread in threads(pid) {
                 unvisited.extend(pids(&read(pid, &format!("task/{thread}/children")).unwrap_or_default()));
             }
         }

@@ -1,12 +1,15 @@
 //! All the processes of one attempt.
 
+use std::time::{Duration as StdDuration, Instant};
+
 use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::{Pid, getpgid, getpgrp},
 };
 use rustc_hash::FxHashSet;
 
-use super::{Cgroup, procfs};
+use super::{Cgroup, cpu_clocks::CpuClocks, procfs};
+use crate::model::Duration;
 
 pub struct Tree {
     /// Those that are the runner's children: the first, which adopts orphans while it lives, and then what it left.
@@ -14,16 +17,42 @@ pub struct Tree {
     pub cgroup: Option<Cgroup>,
     /// Those that have had SIGTERM, which some programs take badly a second time.
     warned: FxHashSet<Pid>,
+    clocks: CpuClocks,
+    cpu: Duration,
+    /// How long a throttle has kept it stopped, and since when it does so now.
+    held: StdDuration,
+    held_since: Option<Instant>,
 }
 
 impl Tree {
     pub fn new(first: Pid, cgroup: Option<Cgroup>) -> Self {
-        Self { roots: vec![first], cgroup, warned: FxHashSet::default() }
+        Self {
+            roots: vec![first],
+            cgroup,
+            warned: FxHashSet::default(),
+            clocks: CpuClocks::default(),
+            cpu: Duration::ZERO,
+            held: StdDuration::ZERO,
+            held_since: None,
+        }
     }
 
     /// Its cgroup, if that counts and limits memory.
     pub fn memory_cgroup(&self) -> Option<&Cgroup> {
         self.cgroup.as_ref().filter(|cgroup| cgroup.counts_memory())
+    }
+
+    /// Its cgroup, if that can limit CPU time.
+    pub fn cpu_cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_ref().filter(|cgroup| cgroup.limits_cpu())
+    }
+
+    /// Its CPU time so far, to the microsecond. Without a cgroup, that of the roots that were reaped is left out.
+    pub fn cpu(&mut self) -> Duration {
+        if self.clocks.have_moved(&self.roots) {
+            self.cpu = self.cgroup.as_ref().map_or_else(|| self.clocks.total(), Cgroup::cpu);
+        }
+        self.cpu
     }
 
     pub fn members(&self) -> Vec<Pid> {
@@ -55,10 +84,26 @@ impl Tree {
 
     pub fn set_paused(&self, paused: bool) {
         match &self.cgroup {
-            Some(cgroup) => _ = cgroup.freeze(paused).inspect_err(|error| log::warn!("cannot freeze or thaw: {error}")),
+            Some(cgroup) => cgroup.freeze(paused),
             None if paused => stop(&self.roots),
             None => signal(&self.members(), Signal::SIGCONT),
         }
+    }
+
+    /// A throttle's brief pause, which is timed.
+    pub fn set_held(&mut self, held: bool, now: Instant) {
+        if held != self.is_held() {
+            self.set_paused(held);
+            (self.held, self.held_since) = (self.time_held(now), held.then_some(now));
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held_since.is_some()
+    }
+
+    pub fn time_held(&self, now: Instant) -> StdDuration {
+        self.held + self.held_since.map_or(StdDuration::ZERO, |since| now - since)
     }
 
     pub fn stats(&self) -> Vec<(Pid, procfs::Stat)> {

@@ -5,6 +5,7 @@ mod inputs;
 mod orphans;
 mod start;
 mod streams;
+mod throttles;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -20,7 +21,7 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::capture::Destination;
-use self::{capture::Capture, inputs::Inputs, orphans::KeptProcesses, start::Launcher};
+use self::{capture::Capture, inputs::Inputs, orphans::KeptProcesses, start::Launcher, throttles::Throttles};
 use super::{
     attempt::Attempt,
     load::Spent,
@@ -53,7 +54,6 @@ pub struct Ended {
 
 struct Waiting {
     launch: Box<Launch>,
-    paused: bool,
     since: Instant,
 }
 
@@ -86,6 +86,7 @@ pub struct Supervisor {
     /// Those whose first process has exited.
     closing: FxHashSet<usize>,
     timers: BTreeSet<(Instant, usize)>,
+    throttles: Throttles,
     kept: KeptProcesses,
     /// Each with the slot of the attempt that it is attached to now.
     clients: FxHashMap<Id, (Client, Option<usize>)>,
@@ -124,6 +125,7 @@ impl Supervisor {
             roots: FxHashMap::default(),
             closing: FxHashSet::default(),
             timers: BTreeSet::new(),
+            throttles: Throttles::default(),
             kept: KeptProcesses::default(),
             clients: FxHashMap::default(),
             ended: Vec::new(),
@@ -148,7 +150,7 @@ impl Supervisor {
     }
 
     pub fn submit(&mut self, launch: Box<Launch>, now: Instant) {
-        self.waiting.push_back(Waiting { launch, paused: false, since: now });
+        self.waiting.push_back(Waiting { launch, since: now });
     }
 
     pub fn start_waiting(&mut self, now: Instant) {
@@ -171,7 +173,7 @@ impl Supervisor {
 
     /// `None` means that the attempt goes on waiting.
     fn next_for(&mut self, index: usize, now: Instant) -> Option<Next> {
-        let waiting = Some(&self.waiting[index]).filter(|waiting| !waiting.paused)?;
+        let waiting = &self.waiting[index];
         let waited = now - waiting.since;
         if self.lacks_client(waiting) {
             return (waited >= CLIENT_TIMEOUT).then_some(Next::GiveUp(Outcome::Cancelled, "no client attached to it"));
@@ -203,6 +205,7 @@ impl Supervisor {
                 if let Some((client, attached_to)) = client {
                     (*attached_to, attempt.input) = (Some(slot), client.input_name.clone());
                 }
+                attempt.set_throttle(self.throttles.by_attempt.get(&attempt.launch.attempt).copied(), now);
                 self.slots.insert(attempt.launch.attempt, slot);
                 self.roots.insert(attempt.first, slot);
                 self.running.insert(slot, Running { attempt, capture, wake: None });
@@ -219,7 +222,7 @@ impl Supervisor {
     }
 
     fn try_later(&mut self, launch: Box<Launch>, now: Instant) {
-        self.waiting.push_front(Waiting { launch, paused: false, since: now });
+        self.waiting.push_front(Waiting { launch, since: now });
         self.short_until = Some(now + SHORTAGE_PAUSE);
     }
 
@@ -233,6 +236,7 @@ impl Supervisor {
         if let Some((client, _)) = self.clients.get_mut(&launch.attempt.task).filter(|(it, _)| it.is_for(launch)) {
             client.send(Tag::End, &launch.attempt.number.to_le_bytes());
         }
+        self.throttles.by_attempt.remove(&launch.attempt);
         self.ended.push(ended);
     }
 
@@ -240,11 +244,11 @@ impl Supervisor {
     fn change(&mut self, slot: usize, change: impl FnOnce(&mut Attempt)) {
         let Some(running) = self.running.get_mut(&slot) else { return };
         change(&mut running.attempt);
-        if let Some(wake) = running.wake {
-            self.timers.remove(&(wake, slot));
+        let before = std::mem::replace(&mut running.wake, running.attempt.next_wake());
+        if before != running.wake {
+            before.map(|wake| self.timers.remove(&(wake, slot)));
+            self.timers.extend(running.wake.map(|wake| (wake, slot)));
         }
-        running.wake = running.attempt.next_wake();
-        self.timers.extend(running.wake.map(|wake| (wake, slot)));
     }
 
     pub fn cancel(&mut self, id: AttemptId, now: Instant) {
@@ -254,15 +258,6 @@ impl Supervisor {
             && let Some(waiting) = self.waiting.remove(index)
         {
             self.never_ran(&waiting.launch, Outcome::Cancelled, None, None);
-        }
-    }
-
-    pub fn set_paused(&mut self, id: AttemptId, paused: bool, now: Instant) {
-        if let Some(&slot) = self.slots.get(&id) {
-            self.launcher.spawner.wait_until_set_up(slot);
-            self.change(slot, |attempt| attempt.set_paused(paused, now));
-        } else if let Some(waiting) = self.waiting.iter_mut().find(|waiting| waiting.launch.attempt == id) {
-            waiting.paused = paused;
         }
     }
 
@@ -282,12 +277,14 @@ impl Supervisor {
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        let clientless = self.waiting.iter().filter(|waiting| !waiting.paused && self.lacks_client(waiting));
+        let clientless = self.waiting.iter().filter(|waiting| self.lacks_client(waiting));
         let start = self.short_until.or_else(|| clientless.map(|waiting| waiting.since + CLIENT_TIMEOUT).min());
-        [start, self.check_accounts_at, self.timers.first().map(|(wake, _)| *wake)].into_iter().flatten().min()
+        let timer = self.timers.first().map(|(wake, _)| *wake);
+        [start, self.check_accounts_at, timer, self.throttles.next_wake()].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant, scratch: &mut [u8]) {
+        self.offer_spare_cpus(now);
         while let Some(&(_, slot)) = self.timers.first().filter(|(wake, _)| *wake <= now) {
             self.change(slot, |attempt| attempt.wake(now));
             self.finish_if_over(slot, now, scratch);

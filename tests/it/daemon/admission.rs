@@ -4,7 +4,7 @@ use duly::model::{Cause, Duration, Id, Outcome, Queue, State};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{Daemon, gate, is_alive, until};
+use crate::harness::{Daemon, gate, is_alive};
 
 const ALWAYS_PEAK: &str = "urgent_within = '1s'\n[peak]\nhours = ['00:00-24:00']";
 
@@ -68,21 +68,14 @@ fn the_first_deadline_holds_through_restarts() {
 #[test]
 fn an_urgent_task_pauses_another_on_a_full_machine_which_then_finishes() {
     let daemon = Daemon::start("cpus = 1");
-    // It waits without forking: a shell caught in `vfork` would be held by its stopped child, and not look stopped.
     let count = "mkfifo go; echo $$ > pid; read -r line < go; seq 1000 | tail -1";
     let slow = daemon.add(json!({ "command": count, "within": "10h" }));
-    let pid = daemon.until_lines("pid", 1).remove(0);
+    daemon.until_lines("pid", 1);
 
     let urgent = daemon.add(json!({ "command": gate("seen"), "within": "1s" }));
     assert!(!daemon.until_state(urgent, State::Running).late);
     assert_eq!(daemon.task(slow).state, State::Paused);
     assert!(daemon.task(slow).paused_at > Some(daemon.task(slow).attempts[0].started_at));
-    until("it is stopped", || {
-        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-        let cgroup = read(format!("/proc/{pid}/cgroup"));
-        let events = read(format!("/sys/fs/cgroup{}/cgroup.events", cgroup.trim().trim_start_matches("0::")));
-        (read(format!("/proc/{pid}/stat")).contains(") T ") || events.contains("frozen 1")).then_some(())
-    });
     daemon.write("seen", "");
     daemon.write("go", "\n");
     assert!(daemon.wait(&[slow, urgent]).tasks.all_succeeded());
@@ -125,4 +118,14 @@ fn with_few_descriptors_tasks_wait_and_do_not_fail() {
     let idle = Vec::from_iter((0..100).map(|_| daemon.connect().unwrap()));
     drop(idle);
     assert!(daemon.wait(&[job]).tasks.all_succeeded());
+}
+
+#[test]
+fn a_paused_task_lets_go_of_a_file_lock_that_the_urgent_one_needs() {
+    let daemon = Daemon::start("cpus = 1");
+    let slow =
+        daemon.add(json!({ "command": format!("flock lock sh -c 'echo > held; {}'", gate("go")), "within": "10h" }));
+    daemon.until_lines("held", 1);
+    let urgent = daemon.add(json!({ "command": "touch go; flock lock true", "within": "1s" }));
+    assert!(daemon.wait(&[slow, urgent]).tasks.all_succeeded());
 }

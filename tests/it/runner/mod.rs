@@ -9,4 +9,5 @@ mod recovery;
 mod released;
 mod rig;
 mod starting;
+mod throttling;
 mod trees;

@@ -74,32 +74,6 @@ fn stated_memory_limits_the_sum_of_the_tree() {
 }
 
 #[test]
-fn a_pause_stops_the_whole_tree() {
-    let mut rig = Rig::start();
-    let script = "setsid sh -c 'echo $$ >>pids; until [ -e go ]; do sleep 0.01; done; touch done' & wait";
-    let attempt = rig.begin_shell(script, |_| {});
-    rig.pids(1);
-    rig.send(Request::Pause(attempt));
-    let look = rig.shell("sleep 0.2; touch go; sleep 0.3; [ ! -e done ]");
-    assert_eq!(rig.run(look).0.outcome, Outcome::Success);
-    rig.send(Request::Resume(attempt));
-    assert!(rig.end(attempt).outcome == Outcome::Success && rig.path("done").exists());
-}
-
-#[test]
-fn a_pause_stops_the_caps_clock() {
-    let mut rig = Rig::start();
-    let attempt = rig.begin_shell("echo $$ >>pids; exec sleep 999", |launch| launch.cap = Some(Duration::seconds(2)));
-    let pid = rig.pids(1)[0];
-    rig.send(Request::Pause(attempt));
-    let longer = rig.launch(&["sleep", "2.2"]);
-    rig.run(longer);
-    assert!(state(pid).is_some());
-    rig.send(Request::Resume(attempt));
-    assert_eq!(rig.end(attempt).outcome, Outcome::Cap);
-}
-
-#[test]
 fn use_is_sampled_while_it_runs_and_totalled_at_its_end() {
     let mut rig = Rig::start();
     let attempt = rig.begin_shell("(while :; do :; done) & wait", |_| {});

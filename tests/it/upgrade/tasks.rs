@@ -31,7 +31,7 @@ fn an_old_task_is_paused_resumed_and_cancelled() {
         r#"$ old add --cpus 2 --within 10h -c 'mkfifo fifo; echo $$ > task.pid; read line < fifo; touch resumed; gate never'
            1
            $ await test -s task.pid; old stop 2> /dev/null
-           $ duly run --within 1s -c "await grep '^State:.T' /proc/$(cat task.pid)/status"
+           $ duly run --cpus 2 --within 1s -c "await grep '^State:.T' /proc/$(cat task.pid)/status"
            $ echo > fifo; gate resumed
            $ duly cancel 1 > /dev/null 2>&1; await is 1 cancelled; gone $(cat task.pid)"#,
     );
