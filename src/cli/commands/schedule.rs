@@ -153,7 +153,11 @@ fn add(Add { name, cron, timezone, overlap, no_catch_up, format, task }: Add, cl
     let mut job = JobSpec { name, schedule, timezone, overlap, catch_up, tasks: vec![task], ..JobSpec::default() };
     origin::complete_job(&mut job)?;
     origin::set_time_zone(&mut job, &client.address);
-    announce(client, &client.call(&Request::post("/v1/jobs").json(&job).within_limit()?)?, format)
+    let response = client.send(&Request::post("/v1/jobs").json(&job).within_limit()?)?;
+    if !response.is_created() {
+        note!("This replaces your earlier schedule of that name.");
+    }
+    announce(client, &response.whole()?, format)
 }
 
 /// Tells of a schedule that was just made.

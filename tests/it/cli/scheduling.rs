@@ -25,6 +25,15 @@ fn a_schedule_fires_with_only_the_lasting_part_of_the_environment() {
 }
 
 #[test]
+fn adding_a_name_again_says_that_it_replaces_the_schedule() {
+    check(
+        "$ for times in @yearly @monthly; do duly schedule add tidy $times true 2>&1 | grep -c replaces || true; done
+         0
+         1",
+    );
+}
+
+#[test]
 fn a_schedule_of_the_users_own_daemon_is_in_the_zone_of_the_shell_that_adds_it() {
     let shell = Shell::new();
     shell.write("job.toml", "name = 'filed'\nschedule = '0 9 1 1 *'\n[[tasks]]\ncommand = 'true'");
