@@ -207,6 +207,7 @@ pub struct Altered {
 #[serde(deny_unknown_fields, default)]
 pub struct Wait {
     /// Tasks and jobs. Without any, all of the caller's tasks.
+    #[serde(deserialize_with = "crate::model::distinct")]
     pub ids: Vec<Id>,
     /// Without ids: leave out tasks that had ended by this time.
     pub since: Option<WallTime>,

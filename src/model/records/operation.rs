@@ -1,7 +1,7 @@
 //! Changes that owners ask for, to one task or a million.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{Code, Id, Owner, Queue, Refusal, State, named, suggestion};
 
@@ -20,12 +20,23 @@ named! {
 #[serde(deny_unknown_fields, default)]
 pub struct Selection {
     /// Tasks, and jobs that stand for their tasks.
+    #[serde(deserialize_with = "distinct")]
     pub ids: Vec<Id>,
+    #[serde(deserialize_with = "distinct")]
     pub states: Vec<State>,
+    #[serde(deserialize_with = "distinct")]
     pub queues: Vec<Queue>,
     pub owner: Option<Owner>,
     /// Only tasks that ran out of tolerance.
     pub late: bool,
+}
+
+/// Reads a list, and drops repeats. The loop looks up each item, so one id repeated a million times would hold it up.
+pub fn distinct<'de, D: Deserializer<'de>, T: Deserialize<'de> + Ord>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let mut items = Vec::deserialize(deserializer)?;
+    items.sort_unstable();
+    items.dedup();
+    Ok(items)
 }
 
 impl Selection {

@@ -222,3 +222,11 @@ fn a_blank_filter_is_no_filter() {
     daemon.add(json!({ "command": "true" }));
     assert_eq!(listed(&daemon, "state=&queue=&job=&limit="), [1]);
 }
+
+#[test]
+fn an_id_that_is_repeated_counts_once() {
+    let daemon = Daemon::start("");
+    let id = daemon.finished(daemon.sh("true")).id;
+    daemon.post("/v1/retry", json!({ "select": { "ids": vec![id; 10_000] } })).refused(409, "task 1 ");
+    assert_eq!(serde_json::from_value::<duly::protocol::api::Wait>(json!({ "ids": [id, id] })).unwrap().ids, [id]);
+}
