@@ -122,3 +122,23 @@ pub fn table(tasks: &[TaskView], now: WallTime) -> Table {
     }
     table
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_paused_task_is_listed_with_the_time_of_its_pause() {
+        let now = WallTime::now();
+        let [started, paused] = [3, 1].map(|hours| now - Duration::seconds(hours * 3_600));
+        let task = serde_json::json!({
+            "id": 1, "owner": "ann", "state": "paused", "queue": "deferrable", "late": false, "spec": {},
+            "submitted_at": started, "paused_at": paused,
+            "attempts": [{
+                "number": 1, "node": "local", "cpus": 1, "started_at": started,
+                "leftovers": 0, "output_bytes": 0, "dropped_bytes": 0,
+            }],
+        });
+        assert_eq!(remark(&serde_json::from_value(task).unwrap(), now), format!("since {}", paused.brief(now)));
+    }
+}
