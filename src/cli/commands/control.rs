@@ -104,7 +104,8 @@ impl Daemon {
     pub fn stop(&self, client: &Client) -> Result<()> {
         let process = watch(self.pid).with_context(|| format!("cannot watch the daemon's process {}", self.pid))?;
         ask_to_stop(client)?;
-        Ok(await_exit(&process, PollTimeout::NONE)?)
+        await_exit(&process, PollTimeout::NONE)?;
+        Ok(())
     }
 }
 
@@ -119,8 +120,9 @@ fn active(tasks: &Counts) -> u64 {
     tasks[State::Running] + tasks[State::Paused]
 }
 
-pub fn await_exit(process: &OwnedFd, timeout: PollTimeout) -> nix::Result<()> {
-    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], timeout).map(drop)
+/// Says whether the process has exited.
+pub fn await_exit(process: &OwnedFd, timeout: PollTimeout) -> nix::Result<bool> {
+    poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], timeout).map(|ready| ready > 0)
 }
 
 /// A descriptor that becomes readable when the process exits.

@@ -37,8 +37,8 @@ use crate::{
     protocol::paths,
 };
 
-/// How long a runner with no tasks may take to follow its daemon, in milliseconds.
-const RUNNER_EXIT: u16 = 5_000;
+/// How long an idle runner gets to exit after its daemon, and then after SIGTERM, in milliseconds.
+const RUNNER_EXIT: (u16, u16) = (1_000, 5_000);
 
 /// A daemon or a runner that this program started on demand, compared with this client.
 struct Comparison {
@@ -80,7 +80,7 @@ fn renew(state: &Path) -> Result<()> {
             kill(Pid::from_raw(daemon.pid as i32), Signal::SIGTERM).ok();
             await_exit(&daemon.exit, PollTimeout::NONE)?;
         }
-        runner.iter().try_for_each(|runner| await_exit(&runner.exit, RUNNER_EXIT.into()))?;
+        runner.iter().try_for_each(end_if_idle)?;
         return on_demand::start(state, &lock).map(drop);
     };
     let mut noticeable =
@@ -89,6 +89,15 @@ fn renew(state: &Path) -> Result<()> {
     noticeable.dedup();
     if !noticeable.is_empty() {
         note!("duly: the daemon was started with {}, which applies to its tasks; {advice}", joined(noticeable, ", "));
+    }
+    Ok(())
+}
+
+/// An idle runner exits after its daemon, unless a `duly run` is waiting there. That client attaches to the next runner.
+fn end_if_idle(runner: &Comparison) -> nix::Result<()> {
+    if !await_exit(&runner.exit, RUNNER_EXIT.0.into())? && !has_children(runner.pid) {
+        kill(Pid::from_raw(runner.pid as i32), Signal::SIGTERM).ok();
+        await_exit(&runner.exit, RUNNER_EXIT.1.into())?;
     }
     Ok(())
 }

@@ -143,6 +143,16 @@ fn a_daemon_with_restrictions_that_cannot_be_undone_is_replaced_once_it_is_idle(
 }
 
 #[test]
+fn a_restricted_runner_is_replaced_although_a_run_is_waiting_there() {
+    check(
+        r#"$ (ulimit -t 1000; duly run --retries 1 --backoff 1h -c 'echo ran; false'; echo $?) > out 2>&1 &
+           $ await grep ran out; await is 1 waiting; duly run -c 'ulimit -Ht' > seen; ulimit -Ht | diff - seen
+           $ duly cancel 1 2> /dev/null; await grep -x '[0-9]*' out; tail -1 out
+           1"#,
+    );
+}
+
+#[test]
 fn a_daemon_that_the_first_command_left_without_its_configuration_is_replaced() {
     check(
         "$ XDG_CONFIG_HOME=$PWD/none duly ls 2> /dev/null; duly status | grep memory
