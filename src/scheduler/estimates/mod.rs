@@ -67,6 +67,10 @@ fn differs(new: &RunStats, old: &RunStats) -> bool {
         || new.cpus.max(Cpus::ONE) != old.cpus.max(Cpus::ONE)
 }
 
+fn is_trivial(stats: &RunStats) -> bool {
+    !differs(stats, &RunStats::default())
+}
+
 impl Estimates {
     /// `owner` is the hash of the owner's name.
     pub fn expect(&self, owner: u64, requirements: &Requirements, history_key: HistoryKey) -> Expectation {
@@ -114,6 +118,9 @@ impl Estimates {
         self.typical = Some(self.typical.map_or(ran, |typical| typical.scaled(0.75) + ran.scaled(0.25)));
         let keys = [history_key.name, history_key.command, program_key(history_key), ALL_TASKS];
         for digest in keys.into_iter().filter(|hash| *hash != 0).map(|hash| key(owner, hash)) {
+            // A very short run is worth a write if it may well be repeated, and is not one of a flood.
+            let may_recur = history_key.name != 0 || self.entries.contains_key(&digest);
+            let stores_any_run = may_recur && self.entries.len() < MAX_ENTRIES / 2;
             let entry = self.entries.entry(digest).or_default();
             let stats = &mut entry.stats;
             if is_complete {
@@ -122,7 +129,7 @@ impl Estimates {
             stats.memory = end.peak_memory.max(stats.memory.scaled(kept));
             stats.cpus = Cpus::from_count(cpus.max((stats.cpus.count() * kept).floor()));
             stats.updated = now;
-            if differs(stats, &entry.stored.unwrap_or_default()) {
+            if entry.stored.map_or(stores_any_run || !is_trivial(stats), |stored| differs(stats, &stored)) {
                 entry.stored = Some(*stats);
                 self.changes.push(Change::RunStats(digest, *stats));
             }
@@ -130,20 +137,20 @@ impl Estimates {
         self.evict();
     }
 
-    /// Keeps the table within `MAX_ENTRIES`. The owners who have most entries lose their oldest. Entries that were too
-    /// trivial to store go first, so that a flood of tiny tasks displaces nothing useful.
+    /// Keeps the table within `MAX_ENTRIES`. The owners who have most entries lose their oldest. Trivial entries go
+    /// first, so that a flood of tiny tasks displaces nothing useful.
     fn evict(&mut self) {
         if self.entries.len() <= MAX_ENTRIES {
             return;
         }
         let owner = |digest: &Digest| u128::from_le_bytes(digest.0) >> 64;
         let sort_key = |(digest, entry): (&Digest, &History)| {
-            (owner(digest), entry.stored.is_some(), entry.stats.updated, *digest)
+            (owner(digest), !is_trivial(&entry.stats), entry.stats.updated, *digest, entry.stored.is_some())
         };
         let mut all: Vec<_> = self.entries.iter().map(sort_key).collect();
         all.sort_unstable();
         let ranked = all.chunk_by(|a, b| a.0 == b.0).flat_map(|owned| owned.iter().rev().enumerate());
-        let mut ranked: Vec<_> = ranked.map(|(rank, &(_, stored, _, digest))| (rank, digest, stored)).collect();
+        let mut ranked: Vec<_> = ranked.map(|(rank, &(.., digest, stored))| (rank, digest, stored)).collect();
         ranked.sort_unstable();
         for (_, digest, stored) in ranked.into_iter().rev().take(MAX_ENTRIES / 4) {
             self.entries.remove(&digest);

@@ -66,6 +66,23 @@ fn a_programs_history_survives_a_restart_and_gives_the_rough_run_time() {
 }
 
 #[test]
+fn very_short_runs_survive_a_restart_if_they_are_named_or_repeated() {
+    let (mut before, mut after) = (Estimates::default(), Estimates::default());
+    let (named, repeated, ran) = (HistoryKey { name: 5, ..task(2, 0, 0) }, task(3, 0, 0), Duration(20_000));
+    [named, repeated, repeated].into_iter().for_each(|task| before.succeed(task, ran, Size::ZERO));
+    for change in before.take_changes() {
+        let Change::RunStats(digest, stats) = change else { panic!("nothing is forgotten yet") };
+        after.restore(digest, stats);
+    }
+    assert_eq!([named, repeated].map(|task| after.expect(OWNER, &Requirements::default(), task).run), [Some(ran); 2]);
+
+    after.succeed(task(4, 0, 0), Duration::HOUR, GIB);
+    (10..100_000).for_each(|name| after.succeed(HistoryKey { name, ..task(name + 100_000, 0, 0) }, ran, Size::ZERO));
+    assert!(after.take_changes().len() < MAX_ENTRIES + 10);
+    assert_eq!(after.memory(task(4, 0, 0)).0, GIB);
+}
+
+#[test]
 fn many_jobs_cost_no_writes_and_displace_no_history() {
     let mut estimates = Estimates::default();
     estimates.succeed(task(2, 1, 0), Duration::HOUR, GIB);
