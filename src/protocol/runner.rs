@@ -60,6 +60,8 @@ pub enum Request {
     Unshare(Vec<Digest>),
     /// The socket of the daemon on the runner's node, which later commands find in `DULY_SOCKET`.
     DaemonSocket(Option<Raw>),
+    /// The node's budget. When its attempts near it, the runner pauses those that state no memory and are growing.
+    MemoryBudget(Size),
 }
 
 /// Which logs to remove, for a runner that may have missed a `RemoveLogs`.
@@ -106,6 +108,9 @@ pub struct Launch {
     pub shared: [Option<Digest>; 3],
     #[serde(default)]
     pub limits: ProcessLimits,
+    /// Whether the runner may pause it when memory is running out.
+    #[serde(default)]
+    pub pausable: bool,
 }
 
 impl Launch {

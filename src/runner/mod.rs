@@ -4,6 +4,7 @@
 //! One thread does all of it from one epoll loop (`server`), and hands whatever waits for the disk to `disk`.
 
 mod attempt;
+mod crowding;
 mod disk;
 mod link;
 mod listener;

@@ -23,6 +23,7 @@ pub fn launch(notification: Notification, serial: u64) -> Launch {
         shared: [None; 3],
         cpus: Cpus::ONE,
         memory_limit: None,
+        pausable: false,
         cap: Some(notification.time_limit),
         kill_grace: Duration::SECOND,
         // `mail` and its like deliver in the background.

@@ -326,6 +326,7 @@ impl Server {
             Request::Unshare(digests) => digests.iter().for_each(|digest| self.supervisor.inputs().forget(digest)),
             Request::Ping(tasks) => self.report(&Report::Pong(tasks)),
             Request::DaemonSocket(socket) => control.daemon_socket = socket,
+            Request::MemoryBudget(budget) => self.supervisor.set_memory_budget(budget, now),
             Request::WatchLoad(watches) => control.watches_load = watches,
             Request::RemoveLogs(attempts) => {
                 self.remove_logs(|logs| attempts.into_iter().for_each(|attempt| logs.remove(attempt)))
@@ -360,6 +361,7 @@ impl Server {
             self.supervisor.stop(now);
         }
         self.supervisor.start_waiting(now);
+        self.guard_memory(now);
         self.sample_load(now);
         self.send_reports();
         if self.control.is_none() {
@@ -412,6 +414,13 @@ impl Server {
         }
     }
 
+    fn guard_memory(&mut self, now: Instant) {
+        let elsewhere = self.older.iter().flat_map(|older| &older.usage).map(|(_, usage)| usage.memory).sum();
+        if self.supervisor.guard_memory(elsewhere, now) {
+            self.sampler.hurry();
+        }
+    }
+
     fn sample_load(&mut self, now: Instant) {
         let wanted = self.control.as_ref().is_some_and(|control| control.watches_load || !self.unfinished.is_empty());
         let daemon = self.control.as_ref().and_then(|control| control.pid);
@@ -425,6 +434,7 @@ impl Server {
                 load.denied = self.supervisor.take_denied(now);
                 load.attempts.retain(|(attempt, _)| !is_notification(*attempt));
                 load.attempts.extend(self.older.iter().flat_map(|older| older.usage.iter().cloned()));
+                load.crowded = self.supervisor.crowded();
                 self.report(&Report::Load(load));
             }
         }

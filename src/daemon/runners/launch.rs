@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    model::{Attempt, Env, GPU, ProcessLimits, Raw, Resource, Settings, Task},
+    model::{Attempt, Duration, Env, GPU, ProcessLimits, Raw, Resource, Settings, Task},
     protocol::runner::Launch,
 };
 
@@ -47,6 +47,7 @@ pub fn launch(
         shared: [None; 3],
         cpus: placement.cpus,
         memory_limit: header.requirements.memory,
+        pausable: header.requirements.pausable != Some(false) && settings.max_pause != Some(Duration::ZERO),
         cap: header.requirements.cap,
         kill_grace: exec.kill_grace,
         leftovers: exec.leftovers,

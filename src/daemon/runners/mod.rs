@@ -16,7 +16,7 @@ use self::{
 };
 use super::event_loop::outbox::Outbox;
 use crate::{
-    model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Raw, Settings, SteadyTime, Usage},
+    model::{Attempt, AttemptId, Capacity, Id, Node, Offer, Owner, Raw, Settings, Size, SteadyTime, Usage},
     protocol::runner::{Hello, Request},
     store::{self, Blobs, Store},
 };
@@ -61,6 +61,8 @@ pub struct Session {
     watching_load: bool,
     /// The daemon's socket, as the runner was last told it.
     socket: Option<Raw>,
+    /// The node's budget, as the runner was last told it.
+    memory_budget: Option<Size>,
 }
 
 enum Command {
@@ -120,8 +122,17 @@ impl Runners {
         let runner = self.nodes.get_mut(node).expect("only the runners of known nodes are dialled");
         link.send(Request::WatchLoad(false));
         runner.unconfirmed.clear();
-        runner.session =
-            Some(Session { link, hello, commands, results, stale_logs, shared, watching_load: false, socket: None });
+        runner.session = Some(Session {
+            link,
+            hello,
+            commands,
+            results,
+            stale_logs,
+            shared,
+            watching_load: false,
+            socket: None,
+            memory_budget: None,
+        });
     }
 
     pub fn disconnect(&mut self, node: &Node, now: SteadyTime) {
@@ -173,17 +184,31 @@ impl Runners {
     pub fn release(&mut self, durable: u64, wants_load: bool, store: &Store, settings: &Settings) -> store::Result<()> {
         let mut has_spare_blobs = false;
         for Runner { session, offer, .. } in self.nodes.values_mut() {
-            let Some(Session { link, commands, results, stale_logs, shared, watching_load, socket, .. }) = session
+            let Some(Session {
+                link,
+                hello,
+                commands,
+                results,
+                stale_logs,
+                shared,
+                watching_load,
+                socket,
+                memory_budget,
+            }) = session
             else {
                 continue;
             };
-            let (own_socket, resources) = match offer {
-                Some(offer) => (&offer.socket, &offer.resources),
-                None => (&settings.socket, &settings.resources),
+            let (own_socket, resources, memory) = match offer {
+                Some(offer) => (&offer.socket, &offer.resources, offer.memory),
+                None => (&settings.socket, &settings.resources, settings.memory),
             };
             if socket != own_socket {
                 socket.clone_from(own_socket);
                 link.send(Request::DaemonSocket(socket.clone()));
+            }
+            let budget = Offer::memory_budget(memory, hello.allowed);
+            if memory_budget.replace(budget) != Some(budget) {
+                link.send(Request::MemoryBudget(budget));
             }
             let mut started = Vec::new();
             for command in ready(commands, durable) {

@@ -92,7 +92,11 @@ impl Offer {
     pub fn capacity(self, allowed: Usage) -> Capacity {
         let Self { cpus, memory, slots, resources, labels, users, .. } = self;
         let cpus = cpus.filter(|cpus| *cpus != Cpus::ALL).unwrap_or(allowed.cpus);
-        Capacity { cpus, memory: memory.unwrap_or(allowed.memory.scaled(0.8)), slots, resources, labels, users }
+        Capacity { cpus, memory: Self::memory_budget(memory, allowed), slots, resources, labels, users }
+    }
+
+    pub fn memory_budget(configured: Option<Size>, allowed: Usage) -> Size {
+        configured.unwrap_or(allowed.memory.scaled(0.8))
     }
 }
 

@@ -6,13 +6,10 @@
 
 use std::{
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use nix::{
-    time::{ClockId, clock_gettime},
-    unistd::Pid,
-};
+use nix::unistd::Pid;
 
 use crate::{
     model::Size,
@@ -116,6 +113,5 @@ fn walk(pids: &[Pid]) -> (Size, Instant) {
     let shares = Vec::from_iter(own.filter_map(|&pid| Some((pid, procfs::share_of_memory(pid)?))));
     // A fork that has exited or called `execve` meanwhile left its share to the processes that were read after it.
     let memory = shares.into_iter().filter_map(|(pid, share)| Some(share.min(procfs::resident(pid)?.needed()))).sum();
-    let cost = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from);
-    (memory, Instant::now() + cost * REST)
+    (memory, Instant::now() + procfs::thread_cpu() * REST)
 }

@@ -21,6 +21,7 @@ use self::{
     throttle::{DeniedTime, Limiter},
 };
 use super::{
+    crowding::{FASTEST_GROWTH, Trend},
     load::Spent,
     process::{Account, Exit, Tree, procfs},
 };
@@ -32,9 +33,7 @@ use crate::{
 /// How long processes may resist SIGKILL (stuck in the kernel, or run by sudo) before the attempt ends without them.
 const UNKILLABLE: StdDuration = StdDuration::from_secs(5);
 const KILL_AGAIN: StdDuration = StdDuration::from_millis(500);
-/// With no cgroup, memory is looked at about as often as a task that takes this much a second could reach its limit.
-const FASTEST_GROWTH: f64 = (4_u64 << 30) as f64;
-/// The shortest and the longest time between two checks. A young attempt is checked each time its age has doubled.
+/// The shortest and the longest time between two checks of memory. A young attempt is checked each time its age doubles.
 const MEMORY_CHECKS: (StdDuration, StdDuration) = (StdDuration::from_millis(25), StdDuration::from_secs(1));
 /// The cap of a throttled attempt keeps moving away, so it is checked no more often than this.
 const THROTTLED_CAP_CHECK: StdDuration = StdDuration::from_millis(250);
@@ -68,6 +67,7 @@ pub struct Attempt {
     reaped_cpu: Duration,
     counted_cpu: Duration,
     memory: Meter,
+    pub trend: Trend,
     leftovers: Option<u32>,
     /// From the first process's exit until its leftovers have finished or are being ended.
     watch: Option<Watch>,
@@ -99,6 +99,7 @@ impl Attempt {
             reaped_cpu: Duration::ZERO,
             counted_cpu: Duration::ZERO,
             memory: Meter::default(),
+            trend: Trend::new(now),
             leftovers: None,
             watch: None,
             cut_off: None,
@@ -120,6 +121,15 @@ impl Attempt {
 
     pub fn keeps_leftovers(&self) -> bool {
         self.launch.leftovers == Leftovers::Keep && self.verdict.is_none()
+    }
+
+    /// Whether the memory guard may pause it.
+    pub fn is_pausable(&self) -> bool {
+        self.launch.pausable && self.launch.memory_limit.is_none() && !self.is_ending()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.since.is_none() && !self.is_ending()
     }
 
     /// Stops all its processes and its clock, however idle the CPUs are. A throttle applies again afterwards.
@@ -309,7 +319,13 @@ impl Attempt {
     }
 
     /// CPU time so far, and memory now.
-    fn measure(&mut self, now: Instant) -> (Duration, Size) {
+    pub fn measure(&mut self, now: Instant) -> (Duration, Size) {
+        let (cpu, memory) = self.read_usage(now);
+        self.trend.record(cpu, memory, now);
+        (cpu, memory)
+    }
+
+    fn read_usage(&mut self, now: Instant) -> (Duration, Size) {
         if let Some(cgroup) = self.tree.memory_cgroup() {
             return (cgroup.cpu(), self.memory.sample_cgroup(cgroup));
         }

@@ -40,6 +40,11 @@ impl Sampler {
         }
     }
 
+    /// Brings the next sample forward, as far as its CPU figures allow.
+    pub fn hurry(&mut self) {
+        self.due = self.last.map(|(then, _)| then + FIRST).or(self.due);
+    }
+
     pub fn stop(&mut self) {
         *self = Self::default();
     }

@@ -204,6 +204,17 @@ pub fn ticks_since_boot() -> u64 {
     Duration::from(std::time::Duration::from(time)).0 / TICK.0
 }
 
+/// The CPU time of the calling thread.
+pub fn thread_cpu() -> std::time::Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
+}
+
+/// The anonymous and shared memory of all processes on the machine.
+pub fn machine_memory() -> Option<Size> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    Some(kibibytes(&text, "AnonPages:")? + kibibytes(&text, "Shmem:")?)
+}
+
 pub fn pid_namespace() -> Option<PathBuf> {
     fs::read_link("/proc/self/ns/pid").ok()
 }

@@ -1,6 +1,7 @@
 //! Every attempt that has been asked for and is not over.
 
 mod capture;
+mod crowding;
 mod inputs;
 mod orphans;
 mod start;
@@ -24,6 +25,7 @@ pub use self::capture::Destination;
 use self::{capture::Capture, inputs::Inputs, orphans::KeptProcesses, start::Launcher, throttles::Throttles};
 use super::{
     attempt::Attempt,
+    crowding::MemoryGuard,
     load::Spent,
     output::{Client, Logs},
     poll::Poller,
@@ -87,6 +89,7 @@ pub struct Supervisor {
     closing: FxHashSet<usize>,
     timers: BTreeSet<(Instant, usize)>,
     throttles: Throttles,
+    guard: MemoryGuard,
     kept: KeptProcesses,
     /// Each with the slot of the attempt that it is attached to now.
     clients: FxHashMap<Id, (Client, Option<usize>)>,
@@ -126,6 +129,7 @@ impl Supervisor {
             closing: FxHashSet::default(),
             timers: BTreeSet::new(),
             throttles: Throttles::default(),
+            guard: MemoryGuard::default(),
             kept: KeptProcesses::default(),
             clients: FxHashMap::default(),
             ended: Vec::new(),
@@ -210,6 +214,7 @@ impl Supervisor {
                 self.roots.insert(attempt.first, slot);
                 self.running.insert(slot, Running { attempt, capture, wake: None });
                 self.change(slot, |_| {});
+                self.guard.start(now);
             }
             Err(error) if process::is_shortage(&error) => self.try_later(launch, now),
             Err(error) => self.could_not_start(&launch, &error),
@@ -280,7 +285,7 @@ impl Supervisor {
         let clientless = self.waiting.iter().filter(|waiting| self.lacks_client(waiting));
         let start = self.short_until.or_else(|| clientless.map(|waiting| waiting.since + CLIENT_TIMEOUT).min());
         let timer = self.timers.first().map(|(wake, _)| *wake);
-        [start, self.check_accounts_at, timer, self.throttles.next_wake()].into_iter().flatten().min()
+        [start, self.check_accounts_at, timer, self.throttles.next_wake(), self.guard.due].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant, scratch: &mut [u8]) {

@@ -1,5 +1,6 @@
 //! The runner on its own, through its protocol.
 
+mod crowding;
 mod hung_mount;
 mod leftovers;
 mod measuring;

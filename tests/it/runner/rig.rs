@@ -123,6 +123,7 @@ impl Rig {
             shared: [None; 3],
             cpus: Cpus::ONE,
             memory_limit: None,
+            pausable: true,
             cap: None,
             kill_grace: Duration::HOUR,
             leftovers: Leftovers::End,

@@ -1,0 +1,86 @@
+//! Keeps tasks that state no `memory` within the node's budget, by pausing those that grow when memory is running out.
+//!
+//! `trend` says how each attempt's use is changing, `decision` says which attempts to pause, and this file says when to
+//! measure. Measuring every attempt is too slow to do often. So the guard polls one counter for the whole machine, and
+//! has attempts measured when that counter has risen.
+
+mod decision;
+mod trend;
+
+use std::time::{Duration, Instant};
+
+pub use self::{
+    decision::{Consumer, to_pause},
+    trend::Trend,
+};
+use super::process::procfs;
+use crate::model::Size;
+
+/// Bytes a second that tasks are assumed to allocate at most.
+pub const FASTEST_GROWTH: f64 = (4_u64 << 30) as f64;
+const SHORTEST_POLL: Duration = Duration::from_millis(25);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+/// The part of the free budget that may go before attempts are measured again.
+const UNSEEN: f64 = 1.0 / 16.0;
+/// After measuring, the guard waits this many times the CPU time that it took.
+const REST: u32 = 30;
+
+/// Attempts that are measured together.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Growing,
+    /// A burst may also come from an attempt that had stopped growing.
+    Others,
+}
+
+#[derive(Default)]
+pub struct MemoryGuard {
+    /// Missing until a daemon has sent it. It stays when the daemon goes.
+    pub budget: Option<Size>,
+    pub due: Option<Instant>,
+    pub decided_at: Option<Instant>,
+    /// The rise in the machine's memory that is worth a measurement.
+    threshold: Size,
+    /// By `Scope`.
+    triggers: [Trigger; 2],
+}
+
+#[derive(Default)]
+struct Trigger {
+    /// The least memory that the machine has used since the last measurement.
+    lowest: Option<Size>,
+    rest_until: Option<Instant>,
+}
+
+impl MemoryGuard {
+    /// Starts polling if it is not under way.
+    pub fn start(&mut self, now: Instant) {
+        self.due.get_or_insert(now + SHORTEST_POLL);
+    }
+
+    pub fn stop(&mut self) {
+        *self = Self { budget: self.budget, ..Self::default() };
+    }
+
+    /// Calls `measure` for the attempts that may have grown.
+    pub fn poll(&mut self, now: Instant, mut measure: impl FnMut(Scope)) {
+        let Some(used) = procfs::machine_memory() else { return };
+        for (scope, trigger) in [Scope::Growing, Scope::Others].into_iter().zip(&mut self.triggers) {
+            trigger.lowest = trigger.lowest.map(|lowest| lowest.min(used));
+            let has_risen = trigger.lowest.is_none_or(|lowest| used - lowest >= self.threshold);
+            if has_risen && trigger.rest_until.is_none_or(|until| until <= now) {
+                let began = procfs::thread_cpu();
+                measure(scope);
+                *trigger =
+                    Trigger { lowest: Some(used), rest_until: Some(now + (procfs::thread_cpu() - began) * REST) };
+            }
+        }
+    }
+
+    /// The less of the budget is `free`, the sooner the next poll.
+    pub fn plan_poll(&mut self, free: Size, now: Instant) {
+        self.threshold = free.scaled(UNSEEN).max(trend::SMALLEST_STEP);
+        let pause = Duration::from_secs_f64(self.threshold.0 as f64 / FASTEST_GROWTH);
+        self.due = Some(now + pause.clamp(SHORTEST_POLL, LONGEST_POLL));
+    }
+}
