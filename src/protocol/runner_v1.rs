@@ -120,3 +120,46 @@ pub fn decode_results<Live: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<Li
 fn convert<Frozen: Serialize + DeserializeOwned, Live: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<Live> {
     Ok(rmp_serde::from_slice(&rmp_serde::to_vec(&postcard::from_bytes::<Frozen>(bytes)?)?)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A field that a live type gains needs `#[serde(default)]`.
+    #[test]
+    fn every_report_converts_to_the_live_type() {
+        let (attempt, usage) = (|| AttemptId { task: 1, number: 1 }, || Usage { cpus: 1, memory: 1 });
+        let finished = || Finished {
+            attempt: attempt(),
+            started_at: 1,
+            end: End {
+                finished_at: 2,
+                outcome: Outcome::Exit,
+                exit_code: Some(1),
+                signal: None,
+                ran: 1,
+                cpu: 1,
+                peak_memory: 1,
+                leftovers: 0,
+                output: 0,
+                dropped: 0,
+                message: None,
+            },
+        };
+        let hello = Hello {
+            version: 1,
+            incarnation: 2,
+            clean: vec![1],
+            running: vec![attempt()],
+            finished: vec![finished()],
+            allowed: usage(),
+            slots: 1,
+            cgroups: false,
+            pid: 1,
+        };
+        let load = Load { total: usage(), used: usage(), attempts: vec![(attempt(), usage())] };
+        for report in [Report::Hello(hello), Report::Finished(finished()), Report::Load(load), Report::Detached(1)] {
+            decode_report(&postcard::to_stdvec(&report).unwrap()).unwrap();
+        }
+    }
+}

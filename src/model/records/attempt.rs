@@ -159,8 +159,10 @@ pub struct Load {
     pub used: Usage,
     pub attempts: Vec<(AttemptId, Usage)>,
     /// For each attempt that was throttled since the last measurement: how much running time that really cost it.
+    #[serde(default)]
     pub denied: Vec<(AttemptId, Duration)>,
     /// The attempts that the runner has paused because memory is running out.
+    #[serde(default)]
     pub crowded: Vec<AttemptId>,
 }
 
