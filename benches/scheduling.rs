@@ -6,7 +6,7 @@ use std::{hint::black_box, sync::Arc, time::Instant};
 
 use duly::{
     model::*,
-    scheduler::policy::{Candidate, Decision, Policy},
+    scheduler::planner::{Candidate, Decision, Planner},
     simulator::simulate,
 };
 use fastrand::Rng;
@@ -35,7 +35,7 @@ fn cluster(nodes: u32) {
     println!("| {nodes} | {:.1} µs | {:.1} µs | {} |", each(TASKS.into()), each(summary.passes as f64), summary.late);
 }
 
-/// The policy alone, with two CPUs and this many tasks of mixed sizes, tolerances and owners kept queued.
+/// The planner alone, with two CPUs and this many tasks of mixed sizes, tolerances and owners kept queued.
 fn backlog(queued: u64) {
     const STARTS: u64 = 20_000;
     let mut random = Rng::with_seed(1);
@@ -59,15 +59,15 @@ fn backlog(queued: u64) {
         inherited: None,
         late: false,
         warned: false,
-        pausable: true,
+        periodic: false,
     };
     let settings = Settings { peak: Peak { utilization: 1.0, hours: Vec::new() }, ..Settings::default() };
     let (capacity, mut now) = (settings.capacity(Usage { cpus: Cpus(2_000), memory: Size(8 << 30) }), Now::default());
-    let mut policy = Policy::new(settings.into());
-    policy.set_node(Node::local(), capacity, true);
+    let mut planner = Planner::new(settings.into());
+    planner.set_node(Node::local(), capacity, true);
 
     let before = resident();
-    let enqueue = microseconds(queued, |id| policy.enqueue(candidate(id, now), now));
+    let enqueue = microseconds(queued, |id| planner.enqueue(candidate(id, now), now));
     let bytes = (resident() - before) / queued;
     let (mut running, mut last) = (std::collections::VecDeque::new(), queued - 1);
     let end = End { ran: Duration::MILLISECOND, ..End::bare(now.wall, Outcome::Success) };
@@ -75,15 +75,17 @@ fn backlog(queued: u64) {
         now = now + Duration(500);
         if let Some(id) = running.pop_front() {
             last += 1;
-            policy.finish(id, &end, now);
-            policy.enqueue(candidate(last, now), now);
+            planner.finish(id, &end, now);
+            planner.enqueue(candidate(last, now), now);
         }
         let started = |decision| if let Decision::Start(id, _) = decision { Some(id) } else { None };
-        running.extend(policy.pass(now).into_iter().filter_map(started));
+        running.extend(planner.pass(&|_| false, now).into_iter().filter_map(started));
     });
-    policy.enqueue(candidate(last + 1, now), now);
-    let why = microseconds(1_000, |_| _ = black_box(policy.explain(Id(last + 1), true, now)));
-    let backlog = microseconds(1_000, |_| _ = black_box(policy.backlog(now)));
+    planner.enqueue(candidate(last + 1, now), now);
+    let why = microseconds(1_000, |_| {
+        _ = black_box((planner.explain(Id(last + 1), now), planner.forecast_of(Id(last + 1), now)))
+    });
+    let backlog = microseconds(1_000, |_| _ = black_box(planner.backlog(now)));
     let bytes = if queued < 100_000 { String::new() } else { format!("{bytes} B") };
     println!("| {queued} | {enqueue:.2} µs | {cycle:.1} µs | {why:.0} µs | {backlog:.1} µs | {bytes} |");
 }

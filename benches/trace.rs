@@ -1,4 +1,4 @@
-//! Replays a log in Standard Workload Format through duly, and through textbook backfill.
+//! Replays a log in Standard Workload Format through duly, and through textbook schedulers that backfill or suspend.
 //!
 //!     cargo bench --bench trace -- LOG.swf [--skip N,N…] [--jobs N] [--load F]
 
@@ -7,13 +7,15 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use duly::{
-    model::{Cpus, Settings},
+    model::{Cpus, Settings, Size},
     simulator::simulate,
 };
 use serde_json::json;
 
 const HOUR: u64 = 3_600;
 const URGENT: u64 = 60;
+/// In GiB. A job takes one for each of its processors, and keeps it while it is suspended.
+const MEMORY_PER_PROCESSOR: u64 = 2;
 
 #[derive(Parser)]
 struct Options {
@@ -111,17 +113,50 @@ fn backfill(jobs: &[Job], mut free: u64, rank: fn(&Job) -> (bool, u64)) -> Vec<f
     ends
 }
 
+/// When each job ends if the first jobs by rank that fit always run, and the others are suspended.
+fn suspend(jobs: &[Job], processors: u64, rank: fn(&Job) -> (u64, u64)) -> Vec<f64> {
+    let (mut ends, mut arrivals) = (vec![0.0; jobs.len()], jobs.iter().enumerate().peekable());
+    let (mut live, mut running) = (BTreeSet::new(), Vec::<usize>::new());
+    // The seconds that each job has left, once it has started.
+    let (mut left, mut memory, mut now) = (vec![None; jobs.len()], MEMORY_PER_PROCESSOR * processors, 0);
+    loop {
+        let finishes = running.iter().filter_map(|index| left[*index]);
+        let Some(step) = finishes.chain(arrivals.peek().map(|(_, job)| job.arrival - now)).min() else { return ends };
+        now += step;
+        for index in running.drain(..) {
+            left[index] = left[index].map(|left: u64| left - step);
+            if left[index] == Some(0) {
+                live.remove(&(rank(&jobs[index]), index));
+                (ends[index], memory) = (now as f64, memory + jobs[index].cpus);
+            }
+        }
+        while let Some((index, job)) = arrivals.next_if(|(_, job)| job.arrival <= now) {
+            live.insert((rank(job), index));
+        }
+        let mut free = processors;
+        for &(_, index) in &live {
+            let (job, needed) = (&jobs[index], if left[index].is_some() { 0 } else { jobs[index].cpus });
+            if job.cpus <= free && needed <= memory {
+                (free, memory) = (free - job.cpus, memory - needed);
+                left[index].get_or_insert(job.runtime);
+                running.push(index);
+            }
+        }
+    }
+}
+
 /// When each job ends under duly, and the seconds that the simulation took.
-fn duly(jobs: &[Job], processors: u64, pausable: bool) -> Result<(Vec<f64>, f64)> {
+fn duly(jobs: &[Job], processors: u64) -> Result<(Vec<f64>, f64)> {
     let line = |job: &Job| {
         let task = json!({
             "arrival": job.arrival, "runtime": job.runtime, "owner": format!("u{}", job.user),
-            "command": [format!("p{}", job.program)], "cpus": job.cpus, "pausable": pausable,
+            "command": [format!("p{}", job.program)], "cpus": job.cpus, "memory": format!("{}G", job.cpus),
             "within": format!("{}s", job.within), "cap": format!("{}s", job.cap),
         });
         format!("{task}\n")
     };
-    let settings = Settings { cpus: Some(Cpus::from_count(processors as f64)), ..Settings::default() };
+    let memory = Some(Size(MEMORY_PER_PROCESSOR * processors * Size::GIB.0));
+    let settings = Settings { cpus: Some(Cpus::from_count(processors as f64)), memory, ..Settings::default() };
     let workload = String::from_iter(jobs.iter().map(line));
     let report = simulate("the log", workload.as_bytes(), settings, 1).map_err(|fault| anyhow!(fault))?;
     let ends = report.tasks.iter().map(|task| Some(task.runs.last()?[1])).collect::<Option<_>>();
@@ -134,7 +169,7 @@ fn score(jobs: &[Job], ends: &[f64]) -> [f64; 3] {
         || jobs.iter().zip(ends).map(|(job, end)| (job, end - (job.arrival + job.runtime + job.within) as f64));
     let percent = |within: u64| {
         let among = || lateness().filter(|(job, _)| job.within <= within);
-        100.0 * among().filter(|(_, by)| *by > 0.0).count() as f64 / among().count().max(1) as f64
+        100.0 * among().filter(|(_, by)| *by > 0.01).count() as f64 / among().count().max(1) as f64
     };
     [percent(u64::MAX), percent(URGENT), lateness().map(|(_, by)| by).fold(0.0, f64::max) / HOUR as f64]
 }
@@ -147,24 +182,23 @@ fn main() -> Result<()> {
     };
     let log = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let (processors, all) = read(&log)?;
-    println!("| skip | scheduler | late | of the better baseline | urgent late | worst lateness | simulated in |");
+    println!("| skip | scheduler | late | of the best baseline | urgent late | worst lateness | simulated in |");
     println!("|---|---|---|---|---|---|---|");
     for skip in options.skip {
         ensure!(skip + 1 < all.len(), "the log has only {} jobs", all.len());
         let jobs = scaled(&all[skip..all.len().min(skip + options.jobs.max(2))], processors, options.load);
-        let baseline = |rank| (score(&jobs, &backfill(&jobs, processors, rank)), String::new());
-        let ours = |pausable| {
-            duly(&jobs, processors, pausable).map(|(ends, took)| (score(&jobs, &ends), format!("{took:.2} s")))
-        };
+        let baseline = |ends: Vec<f64>| (score(&jobs, &ends), String::new());
+        let (ends, took) = duly(&jobs, processors)?;
         let rows = [
-            ("priority + backfill", baseline(|job| (job.within > URGENT, job.arrival))),
-            ("deadline + backfill", baseline(|job| (false, job.arrival + job.within))),
-            ("duly, no pausing", ours(false)?),
-            ("duly", ours(true)?),
+            ("priority + backfill", baseline(backfill(&jobs, processors, |job| (job.within > URGENT, job.arrival)))),
+            ("deadline + backfill", baseline(backfill(&jobs, processors, |job| (false, job.arrival + job.within)))),
+            ("priority + suspend", baseline(suspend(&jobs, processors, |job| (job.within, job.arrival)))),
+            ("deadline + suspend", baseline(suspend(&jobs, processors, |job| (0, job.arrival + job.within)))),
+            ("duly", (score(&jobs, &ends), format!("{took:.2} s"))),
         ];
-        let better = rows[0].1.0[0].min(rows[1].1.0[0]);
+        let best = rows[..4].iter().map(|(_, ([late, ..], _))| *late).fold(f64::MAX, f64::min);
         for (name, ([late, urgent, worst], took)) in rows {
-            println!("| {skip} | {name} | {late:.1}% | {:.2} | {urgent:.1}% | {worst:.0} h | {took} |", late / better);
+            println!("| {skip} | {name} | {late:.1}% | {:.2} | {urgent:.1}% | {worst:.0} h | {took} |", late / best);
         }
     }
     Ok(())

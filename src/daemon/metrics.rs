@@ -78,6 +78,7 @@ impl Metrics {
             }
             Metric::Promoted => self.promotions.increment(1),
             Metric::Late => self.late.increment(1),
+            Metric::GaveWay { .. } => {}
         }
         self.upkeep();
     }

@@ -3,12 +3,13 @@
 //! A turn is any number of events, then `background_step` if the store can take more, then `pass`, then `take_output`. The
 //! output's changes are committed together, and only then are its actions carried out.
 
+mod capacity;
 mod dispatch;
 mod estimates;
 mod intake;
 mod output;
 pub mod plan;
-pub mod policy;
+pub mod planner;
 mod queries;
 pub mod replay;
 mod state;
@@ -22,7 +23,7 @@ use roaring::RoaringTreemap;
 use self::{
     dispatch::Attempts,
     intake::{Intake, edit, operations, operations::Operations, retention, schedules::Schedules},
-    policy::Decision,
+    planner::Decision,
     state::Lifecycle,
 };
 pub use self::{
@@ -32,7 +33,7 @@ pub use self::{
 };
 use crate::model::{
     AttemptId, Caller, Capacity, Change, Code, Drained, Duration, End, Id, Load, Node, Now, Operation, Owner, Record,
-    Refusal, Schedule, Selection, Settings, Size, SteadyTime, Submission, WallTime,
+    Refusal, Schedule, Selection, Settings, Size, State, SteadyTime, Submission, WallTime,
 };
 
 /// How many tasks one step of any bulk work touches. In the scheduler's own tests, a small job takes several steps.
@@ -103,7 +104,7 @@ impl Scheduler {
                 self.schedules.restore(owner, spec, firings, &mut self.lifecycle, now)
             }
             Record::BulkOperation(bulk, cursor) => self.operations.restore(bulk, cursor, &mut self.lifecycle),
-            Record::RunStats(digest, stats) => self.lifecycle.policy.restore_stats(digest, stats),
+            Record::RunStats(digest, stats) => self.lifecycle.planner.estimates.restore(digest, stats),
             Record::Drained(drained) => self.drained = drained,
         }
     }
@@ -118,7 +119,7 @@ impl Scheduler {
     }
 
     pub fn configure(&mut self, settings: Arc<Settings>) {
-        self.lifecycle.policy.configure(settings.clone());
+        self.lifecycle.planner.configure(settings.clone());
         self.settings = settings;
     }
 
@@ -206,12 +207,12 @@ impl Scheduler {
 
     fn apply_drain(&mut self) {
         let everywhere = self.drained.everywhere || self.storage.is_exhausted;
-        self.lifecycle.policy.set_drained(Drained { everywhere, ..self.drained.clone() });
+        self.lifecycle.planner.set_drained(Drained { everywhere, ..self.drained.clone() });
     }
 
     /// A runner has said hello. Its attempts are reconciled with ours, and its node gets tasks from now on.
     pub fn connect(&mut self, node: Node, capacity: Capacity, runner: RunnerState, now: Now) {
-        self.lifecycle.policy.set_node(node.clone(), capacity, true);
+        self.lifecycle.planner.set_node(node.clone(), capacity, true);
         self.attempts.reconcile(node.clone(), runner, &mut self.lifecycle, now);
         self.lifecycle.out.act(Action::SweepLogs(node, self.intake.gone(&self.lifecycle)));
     }
@@ -219,12 +220,12 @@ impl Scheduler {
     /// For a node whose budgets have changed, or are known before its runner has connected.
     pub fn set_capacity(&mut self, node: Node, capacity: Capacity) {
         let connected = self.attempts.is_connected(&node);
-        self.lifecycle.policy.set_node(node, capacity, connected);
+        self.lifecycle.planner.set_node(node, capacity, connected);
     }
 
     /// Its attempts keep their state and their locks until it connects again.
     pub fn disconnect(&mut self, node: &Node) {
-        self.lifecycle.policy.disconnect(node);
+        self.lifecycle.planner.disconnect(node);
         self.attempts.disconnect(node);
     }
 
@@ -232,7 +233,7 @@ impl Scheduler {
     /// `lost_after` counts from now.
     pub fn went_silent(&mut self, node: &Node, now: Now) {
         if !self.attempts.is_connected(node) {
-            self.lifecycle.policy.went_silent(node);
+            self.lifecycle.planner.went_silent(node);
             self.attempts.went_silent(node, &mut self.lifecycle, now);
         }
     }
@@ -246,7 +247,7 @@ impl Scheduler {
     pub fn remove_node(&mut self, node: &Node, now: Now) {
         self.attempts.reconcile(node.clone(), RunnerState::default(), &mut self.lifecycle, now);
         self.attempts.disconnect(node);
-        self.lifecycle.policy.remove_node(node);
+        self.lifecycle.planner.remove_node(node);
         self.drain(Some(node.clone()), false);
     }
 
@@ -263,7 +264,7 @@ impl Scheduler {
     }
 
     pub fn observe(&mut self, node: &Node, load: &Load, now: Now) {
-        self.lifecycle.policy.observe(node, load, now);
+        self.lifecycle.planner.observe(node, load, now);
     }
 
     /// Whether `background_step` has anything to do: a large job to store, a bulk operation, or old tasks to remove.
@@ -298,19 +299,17 @@ impl Scheduler {
         attempts.give_up_overdue(lifecycle, now);
         lifecycle.advance(now);
         operations.answer(lifecycle);
-        for decision in lifecycle.policy.pass(now) {
-            match decision {
-                Decision::Start(id, _) if lifecycle.is_suspended(id) => lifecycle.turn_back(id, now),
-                // It has just been turned back.
-                Decision::Pause(id) | Decision::Resume(id) if !lifecycle.progress(id).state.is_active() => {}
-                Decision::Start(id, placement) => attempts.start(id, placement, lifecycle, now),
-                Decision::Pause(id) => attempts.pause(id, true, lifecycle, now),
-                Decision::Resume(id) => attempts.pause(id, false, lifecycle, now),
-                Decision::Promote(id) => lifecycle.promote(id),
-                Decision::Late(id) => lifecycle.mark_late(id, now),
-                Decision::AtRisk(id) | Decision::Waited(id) => lifecycle.warn(id, now),
-                Decision::Unfit(id, fault) => lifecycle.hold_unfit(id, &fault, now),
-            }
+        let Lifecycle { planner, awaiting_operation, replaced, .. } = lifecycle;
+        let is_suspended = |id: Id| awaiting_operation.contains(id.0) || replaced.contains(id.0);
+        for decision in planner.pass(&is_suspended, now) {
+            carry_out(decision, lifecycle, attempts, now);
+        }
+    }
+
+    /// Tells the owners of due tasks that are expected to be late. It takes a forecast, at most once a second.
+    pub fn warn_of_risks(&mut self, now: Now) {
+        for id in self.lifecycle.planner.take_at_risk(now) {
+            self.lifecycle.warn(id, now);
         }
     }
 
@@ -332,7 +331,7 @@ impl Scheduler {
     }
 
     pub fn take_output(&mut self) -> Output {
-        self.lifecycle.out.changes.extend(self.lifecycle.policy.take_stats());
+        self.lifecycle.out.changes.extend(self.lifecycle.planner.estimates.take_changes());
         std::mem::take(&mut self.lifecycle.out)
     }
 
@@ -345,5 +344,23 @@ impl Scheduler {
             storage: self.storage,
             now,
         }
+    }
+}
+
+fn carry_out(decision: Decision, lifecycle: &mut Lifecycle, attempts: &mut Attempts, now: Now) {
+    // A decision that an event brought about waits for the next pass, and its task may have moved on by then.
+    let state = decision.task().and_then(|id| lifecycle.tasks.state(id));
+    let (is_queued, is_active) = (state == Some(State::Queued), state.is_some_and(State::is_active));
+    match decision {
+        Decision::Start(id, placement) => attempts.start(id, placement, lifecycle, now),
+        Decision::Pace(id) | Decision::Preempt(id) if is_active => attempts.set_pace(id, lifecycle, now),
+        Decision::GaveWay(to) => lifecycle.out.act(Action::Count(Metric::GaveWay { to })),
+        Decision::Crowded(id) if is_active => lifecycle.tell_crowded(id, now),
+        Decision::Promote(id) if is_queued => lifecycle.promote(id),
+        Decision::Late(id) if is_queued || is_active => lifecycle.mark_late(id, now),
+        Decision::Waited(id) if is_queued => lifecycle.warn(id, now),
+        Decision::Suspended(id) => lifecycle.enter(id, State::Waiting, now),
+        Decision::Unfit(id, fault) => lifecycle.hold_unfit(id, &fault, now),
+        _ => {}
     }
 }

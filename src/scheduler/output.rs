@@ -1,5 +1,6 @@
 //! What comes out of the scheduler.
 
+use super::planner::GaveWayTo;
 use crate::model::{Attempt, AttemptId, Change, Duration, Id, Node, Notice, Outcome, Queue, Refusal, Throttle};
 
 /// The caller's own number for a request, under which its answer comes back.
@@ -64,4 +65,8 @@ pub enum Metric {
     Finished(Outcome, Duration),
     Promoted,
     Late,
+    /// A task that was at full speed has been slowed.
+    GaveWay {
+        to: GaveWayTo,
+    },
 }

@@ -109,7 +109,7 @@ fn ends_on(cpus: Cpus, submission: &Submission, runs: &[Duration]) -> Result<Vec
     let mut replay = Replay::new(settings.into(), [(Node::local(), capacity)], WallTime::default());
     replay.submit(job, runs);
     replay.run_out().map_err(|(_, refusal)| refusal)?;
-    Ok(replay.into_traces().iter().map(|trace| trace.runs.last().map_or(Duration::ZERO, |(_, end)| *end)).collect())
+    Ok(replay.into_traces().iter().map(|trace| trace.runs.last().map_or(Duration::ZERO, |run| run.end)).collect())
 }
 
 #[cfg(test)]

@@ -4,12 +4,12 @@ use roaring::RoaringTreemap;
 
 use super::{
     intake::schedules::{Recurring, Schedules},
-    policy::{Backlog, NodeStatus},
+    planner::{Backlog, Forecast, NodeStatus},
     state::{Lifecycle, tasks::JobEntry},
 };
 use crate::model::{
     Cause, Counts, Dependency, Drained, Duration, Firings, Id, Job, Now, Owner, Progress, Queue, Reason, Refusal,
-    Schedule, Selection, State, SteadyTime, Submission, WallTime,
+    Schedule, Selection, State, Submission, WallTime,
 };
 
 pub struct Queries<'a> {
@@ -114,17 +114,17 @@ impl<'a> Queries<'a> {
         counts
     }
 
-    /// Why a task that has not finished is not running. `forecast` adds the expected start, which costs more.
-    pub fn explain(&self, id: Id, forecast: bool) -> Option<Reason> {
-        let Lifecycle { tasks, graph, timers, policy, .. } = self.lifecycle;
+    /// Why a task that has not finished is not running at full speed.
+    pub fn explain(&self, id: Id) -> Option<Reason> {
+        let Lifecycle { tasks, graph, timers, planner, .. } = self.lifecycle;
         let entry = tasks.get(id)?;
         let timed = |cause, until| Some(Reason { expected_start: Some(until), ..Reason::from(cause) });
         let cause = match entry.progress.state {
             State::Queued if self.storage.is_exhausted => Cause::DiskFull,
-            State::Queued | State::Paused => return policy.explain(id, forecast, self.now),
+            State::Queued | State::Running | State::Paused => return planner.explain(id, self.now),
             State::Blocked | State::Cancelled if self.has_lost_dependency(id) => Cause::DependencyRemoved,
-            State::Running | State::Succeeded | State::Failed | State::Cancelled => return None,
-            State::Held => match policy.fits(&entry.owner, &entry.requirements) {
+            State::Succeeded | State::Failed | State::Cancelled => return None,
+            State::Held => match planner.fits(&entry.owner, &entry.requirements) {
                 Ok(()) => Cause::Held,
                 Err(detail) => Cause::Unfit { detail },
             },
@@ -165,11 +165,16 @@ impl<'a> Queries<'a> {
         tasks
     }
 
-    /// Expected start and end of the running tasks and of up to `most` queued ones.
-    pub fn forecast(&self, most: usize) -> Vec<(Id, WallTime, WallTime)> {
-        let walls =
-            |(id, start, end): (Id, SteadyTime, SteadyTime)| (id, self.now.wall_of(start), self.now.wall_of(end));
-        self.lifecycle.policy.forecast(most, self.now).into_iter().map(walls).collect()
+    /// For the running tasks and about `most` queued ones. Running it takes a while, and needs no scheduler.
+    pub fn forecast(&self, most: usize) -> Forecast {
+        self.lifecycle.planner.forecast(most, self.now)
+    }
+
+    /// For the start of a queued task, unless the `reason` that it waits for has no foreseeable end.
+    pub fn forecast_of(&self, id: Id, reason: &Reason) -> Option<Forecast> {
+        let is_foreseeable =
+            !matches!(reason.cause, Cause::Drained | Cause::DiskFull | Cause::NoRunner | Cause::Measuring);
+        self.lifecycle.planner.forecast_of(id, self.now).filter(|_| is_foreseeable)
     }
 
     /// The stated or learned run times of a submission's tasks in this range.
@@ -177,22 +182,22 @@ impl<'a> Queries<'a> {
         let new_tasks = submission.tasks[range].iter();
         new_tasks
             .map(|new_task| {
-                self.lifecycle.policy.estimate(&submission.owner, &new_task.requirements, new_task.history_key)
+                self.lifecycle.planner.expect(&submission.owner, &new_task.requirements, new_task.history_key).run
             })
             .collect()
     }
 
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        self.lifecycle.policy.nodes(self.now)
+        self.lifecycle.planner.nodes(self.now)
     }
 
     pub fn backlog(&self) -> Backlog {
-        self.lifecycle.policy.backlog(self.now)
+        self.lifecycle.planner.backlog(self.now)
     }
 
     /// Whether load samples matter although nothing may be running.
     pub fn wants_load(&self) -> bool {
-        self.lifecycle.policy.wants_load()
+        self.lifecycle.planner.wants_load()
     }
 
     pub fn schedule(&self, owner: &Owner, name: &str) -> Result<(&'a Schedule, &'a Firings), Refusal> {

@@ -5,33 +5,46 @@ use std::{
     sync::Arc,
 };
 
-use super::{Accepted, Action, Metric, Queries, RunnerState, Scheduler, Ticket, policy::FRESH};
+use super::{Accepted, Action, Metric, Queries, RunnerState, Scheduler, Ticket, capacity::load::FRESH};
 use crate::model::{
-    Attempt, AttemptId, Capacity, Duration, End, Id, Load, NewTask, Node, Now, Outcome, Refusal, Requirements,
-    Settings, State, SteadyTime, Submission, Usage, WallTime,
+    Attempt, Capacity, Duration, End, Id, Load, NewTask, Node, Now, Outcome, Refusal, Requirements, Settings, State,
+    SteadyTime, Submission, Throttle, Usage, WallTime,
 };
 
 /// What became of one task.
 #[derive(Clone, Debug)]
 pub struct Trace {
     pub requirements: Arc<Requirements>,
-    /// The spans in which it ran, from the start of the replay.
-    pub runs: Vec<(Duration, Duration)>,
+    pub runs: Vec<Run>,
     /// What it held while it ran.
     pub usage: Usage,
     /// The tolerance that it used.
     pub delay: Duration,
     pub late: bool,
     pub paused: bool,
+    pub slowed: bool,
     pub state: State,
+    /// What it has yet to do. A task that is preempted is taken to save its work.
     runtime: Duration,
+}
+
+/// A span in which a task ran at one speed, from the start of the replay. A trickle has none, and does no work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Run {
+    pub start: Duration,
+    pub end: Duration,
+    pub speed: f64,
 }
 
 struct Process {
     attempt: Attempt,
-    /// The time that it has left, while it is paused.
+    /// Its run time at full speed: in all, and what was left `since`.
+    length: Duration,
     left: Duration,
+    since: SteadyTime,
+    speed: f64,
     ends: Option<SteadyTime>,
+    is_stopped: bool,
 }
 
 #[derive(Default)]
@@ -47,8 +60,8 @@ pub struct Replay {
     ends: BTreeSet<(SteadyTime, Id, Node)>,
     /// What other programs use on each node.
     outside: Usage,
-    /// The nodes whose load has changed since it was sampled; None if load makes no peak.
-    changed: Option<BTreeSet<Node>>,
+    /// The nodes whose load has changed since it was sampled.
+    changed: BTreeSet<Node>,
     /// When all nodes were last sampled, and whether the scheduler has wanted samples ever since.
     sampled: (SteadyTime, bool),
     /// By ticket, until the scheduler has given their tasks ids.
@@ -66,7 +79,6 @@ impl Replay {
     /// Steady time starts at zero.
     pub fn new(settings: Arc<Settings>, nodes: impl IntoIterator<Item = (Node, Capacity)>, start: WallTime) -> Self {
         let now = Now { wall: start, steady: SteadyTime(0) };
-        let changed = (settings.peak.utilization < 1.0).then(BTreeSet::new);
         let mut scheduler = Scheduler::new(settings);
         scheduler.restored(now);
         let mut machines = BTreeMap::new();
@@ -81,7 +93,7 @@ impl Replay {
             machines,
             ends: BTreeSet::new(),
             outside: Usage::default(),
-            changed,
+            changed: BTreeSet::new(),
             sampled: (SteadyTime::MIN, false),
             submitted: Vec::new(),
             traces: BTreeMap::new(),
@@ -100,6 +112,7 @@ impl Replay {
             delay: Duration::ZERO,
             late: false,
             paused: false,
+            slowed: false,
             state: State::Waiting,
             runtime: *runtime,
         };
@@ -111,7 +124,7 @@ impl Replay {
 
     pub fn set_outside_load(&mut self, usage: Usage) {
         self.outside = usage;
-        self.changed.iter_mut().for_each(|changed| changed.extend(self.machines.keys().cloned()));
+        self.changed.extend(self.machines.keys().cloned());
     }
 
     /// Lets time go by. What happens at `time` itself is decided later, together with whatever is submitted then.
@@ -164,7 +177,7 @@ impl Replay {
         self.passes += 1;
         self.act()?;
         // The pass may have queued the first deferrable task, which waits for a sample.
-        let unsampled = self.changed.is_some() && !self.sampled.1 && self.queries().wants_load();
+        let unsampled = !self.sampled.1 && self.queries().wants_load();
         self.sample();
         let wake = if unsampled { Some(self.now.steady) } else { self.scheduler.next_wake(self.now) };
         Ok(wake.into_iter().chain(self.ends.first().map(|(time, ..)| *time)).min())
@@ -183,8 +196,8 @@ impl Replay {
                     }
                 }
                 Action::Start(attempt) => self.start(*attempt),
-                Action::Throttle(node, attempt, Some(_)) => self.pause(attempt, &node),
-                Action::Throttle(node, attempt, None) => self.resume(attempt, &node),
+                Action::Throttle(node, attempt, throttle) => self.throttle(attempt.task, &node, throttle),
+                Action::Cancel(node, attempt) => self.stop(attempt.task, &node),
                 Action::Ended(id) => self.conclude(id),
                 Action::Count(Metric::Promoted) => self.promotions += 1,
                 _ => {}
@@ -194,7 +207,7 @@ impl Replay {
     }
 
     fn processes(&mut self, node: &Node) -> &mut BTreeMap<Id, Process> {
-        self.changed.iter_mut().for_each(|changed| _ = changed.insert(node.clone()));
+        self.changed.insert(node.clone());
         &mut self.machines.get_mut(node).expect("tasks run on known nodes").processes
     }
 
@@ -206,35 +219,54 @@ impl Replay {
         let (id, node) = (attempt.id, attempt.placement.node.clone());
         let trace = self.trace(id.task);
         trace.usage = Usage { cpus: attempt.placement.cpus, memory: attempt.placement.memory };
-        let left = trace.runtime.min(trace.requirements.cap.unwrap_or(Duration::MAX));
-        self.processes(&node).insert(id.task, Process { attempt, left, ends: None });
-        self.resume(id, &node);
+        let (length, since) = (trace.runtime.min(trace.requirements.cap.unwrap_or(Duration::MAX)), self.now.steady);
+        let process = Process { attempt, length, left: length, since, speed: 0.0, ends: None, is_stopped: false };
+        self.processes(&node).insert(id.task, process);
+        self.set_speed(id.task, &node, 1.0);
     }
 
-    fn resume(&mut self, attempt: AttemptId, node: &Node) {
-        let (now, elapsed) = (self.now.steady, self.elapsed());
-        let process = self.processes(node).get_mut(&attempt.task).expect("it has started");
-        let (left, ends) = (process.left, *process.ends.insert(now + process.left));
-        self.ends.insert((ends, attempt.task, node.clone()));
-        self.trace(attempt.task).runs.push((elapsed, elapsed + left));
+    fn throttle(&mut self, id: Id, node: &Node, throttle: Option<Throttle>) {
+        let trace = self.trace(id);
+        let speed = throttle.map_or(1.0, |throttle| throttle.cpus.count() / trace.usage.cpus.count());
+        (trace.slowed, trace.paused) = (trace.slowed || speed < 1.0, trace.paused || speed == 0.0);
+        self.set_speed(id, node, speed);
     }
 
-    fn pause(&mut self, attempt: AttemptId, node: &Node) {
-        let (now, elapsed) = (self.now.steady, self.elapsed());
-        let process = self.processes(node).get_mut(&attempt.task).expect("it has started");
-        let ends = process.ends.take().expect("it is running");
-        process.left = ends - now;
-        self.ends.remove(&(ends, attempt.task, node.clone()));
-        let trace = self.trace(attempt.task);
-        trace.paused = true;
-        trace.runs.last_mut().expect("it is running").1 = elapsed;
+    fn stop(&mut self, id: Id, node: &Node) {
+        self.set_speed(id, node, 0.0);
+        self.processes(node).entry(id).and_modify(|process| process.is_stopped = true);
+        self.ends.insert((self.now.steady, id, node.clone()));
+    }
+
+    /// Ends the task's present run, and begins another.
+    fn set_speed(&mut self, id: Id, node: &Node, speed: f64) {
+        let (now, end) = (self.now.steady, self.elapsed());
+        let process = self.processes(node).get_mut(&id).expect("it has started");
+        let run = Run { start: process.since - SteadyTime(0), end, speed: process.speed };
+        process.left -= (now - process.since).scaled(process.speed);
+        let ends = (speed > 0.0).then(|| now + process.left.scaled(1.0 / speed));
+        (process.since, process.speed) = (now, speed);
+        let (old, is_done) = (std::mem::replace(&mut process.ends, ends), process.length == Duration::ZERO);
+        old.inspect(|old| _ = self.ends.remove(&(*old, id, node.clone())));
+        self.ends.extend(ends.map(|ends| (ends, id, node.clone())));
+        let runs = &mut self.trace(id).runs;
+        match runs.last_mut() {
+            Some(last) if (last.end, last.speed) == (run.start, run.speed) => last.end = end,
+            _ => runs.extend((run.speed > 0.0 && (run.end > run.start || is_done)).then_some(run)),
+        }
     }
 
     fn finish(&mut self, id: Id, node: &Node) {
-        let Process { attempt, .. } = self.processes(node).remove(&id).expect("it has started");
-        let Trace { requirements, runtime, .. } = &self.traces[&id];
-        let ran = requirements.cap.map_or(*runtime, |cap| cap.min(*runtime));
-        let outcome = if ran < *runtime { Outcome::Cap } else { Outcome::Success };
+        self.set_speed(id, node, 0.0);
+        let Process { attempt, length, left, is_stopped, .. } =
+            self.processes(node).remove(&id).expect("it has started");
+        let (ran, trace) = (if is_stopped { length - left } else { length }, self.trace(id));
+        let outcome = match ran < trace.runtime {
+            _ if is_stopped => Outcome::Cancelled,
+            true => Outcome::Cap,
+            false => Outcome::Success,
+        };
+        trace.runtime -= if is_stopped { ran } else { Duration::ZERO };
         let (cpu, peak_memory) = (ran.scaled(attempt.placement.cpus.count()), attempt.placement.memory);
         let end = End { ran, cpu, peak_memory, ..End::bare(self.now.wall, outcome) };
         self.scheduler.finished(attempt.id, attempt.started_at, end, self.now);
@@ -252,17 +284,17 @@ impl Replay {
     /// Runners sample every second. Here nothing changes between events, so a sample at each change says as much.
     fn sample(&mut self) {
         let wanted = self.queries().wants_load();
-        let Some(changed) = &mut self.changed else { return };
+        let changed = &mut self.changed;
         if wanted && !self.sampled.1 && self.sampled.0 + FRESH < self.now.steady {
             changed.extend(self.machines.keys().cloned());
             self.sampled.0 = self.now.steady;
         }
         self.sampled.1 = wanted;
-        while let Some(node) = wanted.then(|| changed.pop_first()).flatten() {
+        while let Some(node) = changed.pop_first() {
             let Machine { total, processes } = &self.machines[&node];
             let mut load = Load { total: *total, used: self.outside, ..Load::default() };
-            for Process { attempt, ends, .. } in processes.values() {
-                let cpus = if ends.is_some() { attempt.placement.cpus } else { Default::default() };
+            for Process { attempt, speed, .. } in processes.values() {
+                let cpus = attempt.placement.cpus.scaled(*speed);
                 load.used.cpus += cpus;
                 load.used.memory += attempt.placement.memory;
                 load.attempts.push((attempt.id, Usage { cpus, memory: attempt.placement.memory }));

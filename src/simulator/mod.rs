@@ -17,7 +17,7 @@ pub use self::summary::Summary;
 use self::workload::Event;
 use crate::{
     model::{Capacity, Cpus, Node, Owner, Settings, Size, Usage, local_wall},
-    scheduler::replay::{Refused, Replay, Trace},
+    scheduler::replay::{Refused, Replay, Run, Trace},
 };
 
 #[derive(Debug, clap::Args)]
@@ -53,8 +53,8 @@ pub struct TaskReport {
     /// Its name or, without one, its command.
     pub name: String,
     pub owner: Owner,
-    /// The start and end of each span in which it ran, in seconds.
-    pub runs: Vec<[f64; 2]>,
+    /// The start and end of each span in which it ran, in seconds, and then its speed if that was not full.
+    pub runs: Vec<Vec<f64>>,
     pub late: bool,
 }
 
@@ -109,8 +109,11 @@ pub fn simulate(file: &str, bytes: &[u8], settings: Settings, nodes: u32) -> Res
     let effort = summary::Effort { promotions: replay.promotions, passes: replay.passes, took: began.elapsed().into() };
     let traces = replay.into_traces();
     let summary = Summary::of(&traces, &settings, &capacity, nodes, effort);
+    let span = |&Run { start, end, speed }: &Run| {
+        [start.as_seconds(), end.as_seconds()].into_iter().chain((speed < 1.0).then_some(speed)).collect()
+    };
     let report = |((name, owner), Trace { runs, late, .. })| {
-        let runs = runs.iter().map(|(start, end)| [start.as_seconds(), end.as_seconds()]).collect();
+        let runs = runs.iter().map(span).collect();
         TaskReport { name, owner, runs, late }
     };
     Ok(Report { summary, tasks: titles.into_iter().zip(traces).map(report).collect() })
@@ -129,18 +132,19 @@ mod tests {
     #[test]
     fn a_workload_in_any_order_is_replayed_and_summed_up() {
         let report = run(r#"{"arrival": 30, "name": "due", "command": "c", "within": "1m", "runtime": 10}
-            {"arrival": 0, "defaults": {"command": "c", "runtime": 100}, "tasks": [{"name": "a"}, {"after": "a", "cap": "20s"}]}
+            {"arrival": 0, "defaults": {"command": "c", "runtime": 100, "pausable": false}, "tasks": [{"name": "a"}, {"after": "a", "cap": "20s"}]}
             {"arrival": 0, "load": {"cpus": 1}}
             {"arrival": 40, "name": "night", "command": "c", "within": "8h", "runtime": 60}
             {"arrival": 600, "load": {}}"#);
         let Report { summary, tasks } = report.unwrap();
-        let runs = Vec::from_iter(tasks.iter().map(|task| (task.name.as_str(), task.runs[0])));
+        let runs = Vec::from_iter(tasks.iter().map(|task| (task.name.as_str(), [task.runs[0][0], task.runs[0][1]])));
         assert_eq!(runs, [("a", [0., 100.]), ("c", [110., 130.]), ("due", [100., 110.]), ("night", [600., 660.])]);
         expect![[r#"
             tasks        4 in 11m
             late         1 (25.0%), the worst by 10s
             failed       1, by a cap or blocked by one
             promoted     0
+            slowed       0
             paused       0
             utilisation  29% of the CPUs, 0% of the memory
 
@@ -149,6 +153,17 @@ mod tests {
             no within          2        0          10s       10s       10s
             deferrable         1        0        9m20s     9m20s     9m20s"#]]
         .assert_eq(&summary.to_string());
+    }
+
+    #[test]
+    fn a_span_below_full_speed_says_its_speed() {
+        let report = run(r#"{"arrival": 0, "command": "plain", "runtime": 100}
+            {"arrival": 30, "command": "due", "within": "1m", "runtime": 10}"#);
+        let runs = Vec::from_iter(report.unwrap().tasks.into_iter().map(|task| task.runs));
+        assert_eq!(
+            serde_json::to_string(&runs).unwrap(),
+            "[[[0.0,30.0],[30.0,50.0,0.5],[50.0,110.0]],[[30.0,50.0,0.5]]]"
+        );
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub struct Summary {
     /// Killed by their caps, or blocked by one that was.
     pub unsuccessful: usize,
     pub promotions: u64,
+    /// How many tasks gave way, and how many of them went down to a trickle.
+    pub slowed: usize,
     pub paused: usize,
     pub makespan_seconds: f64,
     /// The parts of the budgets that were reserved, on average up to the last end.
@@ -34,7 +36,7 @@ pub struct Summary {
     pub simulation_seconds: f64,
 }
 
-/// The time that tasks spent queued or paused, by the queue that they were submitted to.
+/// The time that tasks spent queued or lost by running slowly, by the queue that they were submitted to.
 #[derive(Debug, Serialize)]
 pub struct Waits {
     pub queue: &'static str,
@@ -48,10 +50,11 @@ pub struct Waits {
 impl Summary {
     pub(super) fn of(traces: &[Trace], settings: &Settings, capacity: &Capacity, nodes: u32, effort: Effort) -> Self {
         let count = |test: fn(&Trace) -> bool| traces.iter().filter(|trace| test(trace)).count();
-        let makespan = traces.iter().filter_map(|trace| Some(trace.runs.last()?.1)).max().unwrap_or_default();
+        let makespan = traces.iter().filter_map(|trace| Some(trace.runs.last()?.end)).max().unwrap_or_default();
         let utilization = |amount: fn(&Trace) -> f64, budget: f64| {
-            let ran =
-                |trace: &Trace| trace.runs.iter().map(|(start, end)| *end - *start).sum::<Duration>().as_seconds();
+            let ran = |trace: &Trace| {
+                trace.runs.iter().map(|run| (run.end - run.start).scaled(run.speed)).sum::<Duration>().as_seconds()
+            };
             let used: f64 = traces.iter().map(|trace| amount(trace) * ran(trace)).sum();
             used / (budget * f64::from(nodes) * makespan.max(Duration(1)).as_seconds())
         };
@@ -69,6 +72,7 @@ impl Summary {
             worst_late_seconds: lateness.max().unwrap_or_default().as_seconds(),
             unsuccessful: count(|trace| trace.state != State::Succeeded),
             promotions: effort.promotions,
+            slowed: count(|trace| trace.slowed),
             paused: count(|trace| trace.paused),
             makespan_seconds: makespan.as_seconds(),
             cpu_utilization: utilization(|trace| trace.usage.cpus.count(), capacity.cpus.count()),
@@ -109,7 +113,7 @@ impl Display for Summary {
         if self.unsuccessful > 0 {
             writeln!(f, "failed       {}, by a cap or blocked by one", self.unsuccessful)?;
         }
-        writeln!(f, "promoted     {}\npaused       {}", self.promotions, self.paused)?;
+        writeln!(f, "promoted     {}\nslowed       {}\npaused       {}", self.promotions, self.slowed, self.paused)?;
         let (cpus, memory) = (100.0 * self.cpu_utilization, 100.0 * self.memory_utilization);
         writeln!(f, "utilisation  {cpus:.0}% of the CPUs, {memory:.0}% of the memory\n")?;
         write!(f, "{:<11}{:>9}{:>9}{:>13}{:>10}{:>10}", "queue", "tasks", "late", "median wait", "95%", "longest")?;

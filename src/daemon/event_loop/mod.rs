@@ -148,6 +148,7 @@ impl Core {
                 self.outbox.hurry();
             }
             self.scheduler.pass(self.now);
+            self.scheduler.warn_of_risks(self.now);
         }
         self.take_output();
 

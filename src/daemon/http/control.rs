@@ -13,7 +13,7 @@ use crate::{
     },
     model::{Caller, Code, Queue, Refusal, Selection, Size, State},
     protocol::api::{Attention, Done, NodeQuery, NodeView, ResourceView, Status},
-    scheduler::policy::NodeStatus,
+    scheduler::planner::NodeStatus,
 };
 
 pub async fn status(call: Call) -> Answer {
@@ -96,7 +96,7 @@ fn describe(app: &App, core: &CoreView, caller: &Caller) -> Status {
 }
 
 fn node(core: &CoreView, status: NodeStatus) -> NodeView {
-    let NodeStatus { node, connected, capacity, reserved, running, resources_reserved, peak } = status;
+    let NodeStatus { node, connected, capacity, reserved, running, resources_reserved, peak, .. } = status;
     let hello = core.runners.get(&node).and_then(|runner| runner.session.as_ref()).map(|session| &session.hello);
     let resources = capacity.resources.into_iter().map(|(name, resource)| {
         let reserved = resources_reserved.get(&name).copied().unwrap_or(0);

@@ -95,7 +95,11 @@ pub fn containing(
 pub async fn forecast(mut call: Call) -> Answer {
     call.reserve(PAGE_BYTES).await;
     let asked = call.ask(|core, _| Ok((core.queries().forecast(FORECAST), core.settings.clone(), core.now.wall)));
-    let (expected, settings, now) = asked.await?;
+    let (forecast, settings, now) = asked.await?;
+    let expected = call.work(move |_| Ok(forecast.run())).await?;
+    let mut expected = Vec::from_iter(expected.into_iter().filter_map(|(id, it)| Some((id, it.start, it.end?))));
+    expected.sort_by_key(|(id, start, _)| (*start, *id));
+    expected.truncate(expected.partition_point(|(_, start, _)| *start < now) + FORECAST);
     let (views, _) = views::tasks(&call, &Vec::from_iter(expected.iter().map(|(id, ..)| *id)), Detail::Listed).await?;
     let mut expected = expected.into_iter();
     let timed = views.into_iter().filter_map(|task| {

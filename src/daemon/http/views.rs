@@ -39,10 +39,12 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
     for (before, chunk) in (0..).step_by(CHUNK).zip(ids.chunks(CHUNK).map(Vec::from)) {
         let known = call.ask(move |core, caller| {
             let queries = core.queries();
-            let reason = |status: &TaskStatus| {
-                caller.acts_for(&status.owner).then(|| queries.explain(status.id, detail != Detail::Listed))?
+            let explain = |status: TaskStatus| {
+                let reason = caller.acts_for(&status.owner).then(|| queries.explain(status.id)).flatten();
+                let wanted = reason.as_ref().filter(|_| detail != Detail::Listed);
+                (wanted.and_then(|reason| queries.forecast_of(status.id, reason)), reason, status)
             };
-            let known = chunk.into_iter().map(|id| queries.task(id).map(|status| (reason(&status), status)));
+            let known = chunk.into_iter().map(|id| queries.task(id).map(explain));
             let silent = core.runners.silent(core.now.steady);
             let silent = silent.map(|(node, runner)| (node.clone(), runner.unconfirmed.clone()));
             Ok((Vec::from_iter(known), Silent::from_iter(silent)))
@@ -50,7 +52,10 @@ pub async fn tasks(call: &Call, ids: &[Id], detail: Detail) -> Result<(Vec<TaskV
         let ((known, silent), caller) = (known.await?, call.caller().clone());
         let read = call.work(move |store| {
             for (index, known) in (before..).zip(known) {
-                let Some((reason, status)) = known else { continue };
+                let Some((forecast, mut reason, status)) = known else { continue };
+                if let Some((forecast, reason)) = forecast.zip(reason.as_mut()) {
+                    reason.expected_start = forecast.run().get(&status.id).map(|expected| expected.start);
+                }
                 if room == 0 {
                     return Ok((views, room, Some(index)));
                 }

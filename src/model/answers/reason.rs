@@ -1,4 +1,4 @@
-//! Why a task is not running.
+//! Why a task is not running at full speed.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,10 +108,27 @@ pub enum Cause {
     Behind {
         task: Id,
     },
-    /// For these urgent tasks.
+    /// The memory that is free is kept for urgent tasks.
+    Headroom,
+    /// It has slack to spare, and programs outside duly are using these CPUs of the budget.
+    Outside {
+        cpus: Cpus,
+    },
+    /// It is down to a trickle, for these tasks or for programs `outside` duly.
     Paused {
         by: Vec<Id>,
+        outside: bool,
     },
+    /// It runs at this fraction of its speed, for these tasks or for programs `outside` duly.
+    Slowed {
+        speed: f64,
+        by: Vec<Id>,
+        outside: bool,
+    },
+    /// It states no memory and was still growing when memory ran short.
+    Crowded,
+    /// It is waiting for other tasks, which may use its CPUs meanwhile.
+    Lending,
 }
 
 impl From<Cause> for Reason {
@@ -205,8 +222,18 @@ impl Cause {
             Self::TierLimit { max_cpus } => format!("Queued: its owner's tier has a `max_cpus` of {max_cpus}."),
             Self::Reserved { task } => format!("Queued: the free room is reserved for task {task}."),
             Self::Behind { task } => format!("Queued: task {task} goes first."),
-            Self::Paused { by } if by.is_empty() => "Paused: it resumes as soon as its CPUs are free.".into(),
-            Self::Paused { by } => format!("Paused: its CPUs went to urgent {}.", list(by)),
+            Self::Headroom => {
+                "Queued: it would slow other tasks, and the last of the memory is kept for urgent ones.".into()
+            }
+            Self::Outside { cpus } => format!("Deferred: programs outside duly are using {cpus} of the CPUs."),
+            Self::Paused { by, outside } => format!("Paused: it gives way to {}.", beneficiaries(by, *outside)),
+            Self::Slowed { speed, by, outside } => {
+                format!("Running at {} of its speed: it gives way to {}.", percent(speed), beneficiaries(by, *outside))
+            }
+            Self::Crowded => {
+                "Paused: memory is running out, and it was still growing. It resumes when there is room.".into()
+            }
+            Self::Lending => "Running: it is waiting for other tasks, and lends them its CPUs.".into(),
         }
     }
 }
@@ -216,6 +243,14 @@ impl Node {
     pub fn silence(&self) -> String {
         let which = if *self == Self::local() { String::new() } else { format!(" of node {self}") };
         format!("the runner{which} does not answer")
+    }
+}
+
+fn beneficiaries(tasks: &[Id], outside: bool) -> String {
+    match (tasks, outside) {
+        ([], true) => "programs outside duly".into(),
+        (_, true) => format!("{}, and to programs outside duly", list(tasks)),
+        (_, false) => list(tasks),
     }
 }
 

@@ -60,12 +60,6 @@ pub struct Requirements {
     pub avoid: Vec<Node>,
 }
 
-impl Requirements {
-    pub fn is_pausable(&self, periodic: bool) -> bool {
-        self.pausable.unwrap_or(self.locks.is_empty() && !periodic)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dependency {
     /// A task, or a whole job.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     output::{Action, Metric},
+    planner::Pace,
     state::Lifecycle,
 };
 use crate::model::{
@@ -41,8 +42,11 @@ impl Attempts {
         for attempt in self.active.values() {
             let id = attempt.id.task;
             let started = now.steady_of(attempt.started_at).min(now.steady);
-            let paused = lifecycle.progress(id).state == State::Paused;
-            lifecycle.policy.adopt(lifecycle.candidate(id), attempt.placement.clone(), started, paused);
+            // The runner let a paused task go on when the daemon went. When that was is not known, so the worst is assumed.
+            if lifecycle.progress(id).state == State::Paused {
+                lifecycle.set(id, lifecycle.entering(id, State::Running, now));
+            }
+            lifecycle.planner.adopt(lifecycle.candidate(id), attempt.placement.clone(), started);
         }
     }
 
@@ -94,7 +98,7 @@ impl Attempts {
     /// Undoes the start of an attempt that never had a process. Its task is queued again, and spends no retry.
     fn take_back(&mut self, id: AttemptId, lifecycle: &mut Lifecycle, now: Now) {
         self.active.remove(&id.task);
-        lifecycle.policy.finish(id.task, &End::bare(now.wall, Outcome::Cancelled), now);
+        lifecycle.planner.finish(id.task, &End::bare(now.wall, Outcome::Cancelled), now);
         lifecycle.out.change(Change::RemoveAttempt(id));
         let progress = match lifecycle.progress(id.task) {
             Progress { cancelling: true, .. } => lifecycle.entering(id.task, State::Cancelled, now),
@@ -104,23 +108,26 @@ impl Attempts {
         lifecycle.unsettle(id.task);
     }
 
-    pub fn pause(&self, id: Id, paused: bool, lifecycle: &mut Lifecycle, now: Now) {
-        lifecycle.set(id, lifecycle.entering(id, if paused { State::Paused } else { State::Running }, now));
-        self.signal(id, lifecycle);
+    /// Records an attempt's new speed, and tells its runner.
+    pub fn set_pace(&self, id: Id, lifecycle: &mut Lifecycle, now: Now) {
+        lifecycle.set(id, paced(id, lifecycle, now));
+        self.signal(id, lifecycle, now);
     }
 
-    pub fn cancel(&self, id: Id, lifecycle: &mut Lifecycle) {
+    pub fn cancel(&self, id: Id, lifecycle: &mut Lifecycle, now: Now) {
         lifecycle.set(id, Progress { cancelling: true, ..lifecycle.progress(id) });
-        self.signal(id, lifecycle);
+        self.signal(id, lifecycle, now);
     }
 
     /// Tells the runner what the attempt should be doing.
-    fn signal(&self, id: Id, lifecycle: &mut Lifecycle) {
+    fn signal(&self, id: Id, lifecycle: &mut Lifecycle, now: Now) {
         let (node, attempt) = (self.active[&id].placement.node.clone(), self.active[&id].id);
-        let trickle = crate::model::Throttle { cpus: crate::model::Cpus::ZERO, may_signal: true };
-        lifecycle.out.act(match lifecycle.progress(id) {
-            Progress { cancelling: true, .. } => Action::Cancel(node, attempt),
-            Progress { state, .. } => Action::Throttle(node, attempt, (state == State::Paused).then_some(trickle)),
+        let Pace { throttle, is_preempted, .. } = lifecycle.planner.pace(id, now.steady);
+        let stops = is_preempted || lifecycle.progress(id).cancelling;
+        lifecycle.out.act(if stops {
+            Action::Cancel(node, attempt)
+        } else {
+            Action::Throttle(node, attempt, throttle)
         });
     }
 
@@ -128,7 +135,7 @@ impl Attempts {
         &mut self,
         id: AttemptId,
         started_at: Option<WallTime>,
-        end: End,
+        mut end: End,
         lifecycle: &mut Lifecycle,
         now: Now,
     ) {
@@ -136,7 +143,13 @@ impl Attempts {
             return;
         }
         let attempt = self.active.remove(&id.task).expect("it was just found");
-        lifecycle.policy.finish(id.task, &end, now);
+        lifecycle.tasks.update(id.task, paced(id.task, lifecycle, now));
+        lifecycle.planner.finish(id.task, &end, now);
+        // Its owner did not cancel it, so the planner did, perhaps before a restart.
+        let is_restartable = lifecycle.tasks.get(id.task).is_some_and(|entry| entry.requirements.restartable);
+        if end.outcome == Outcome::Cancelled && is_restartable && !lifecycle.progress(id.task).cancelling {
+            end.outcome = Outcome::Preempted;
+        }
         lifecycle.out.act(Action::Count(Metric::Finished(end.outcome, end.ran)));
         if end.outcome != Outcome::Spawn || !move_elsewhere(id.task, &attempt.placement.node, &end, lifecycle, now) {
             conclude(id.task, &end, lifecycle, now);
@@ -162,7 +175,7 @@ impl Attempts {
         let here = self.active.values().filter(|attempt| attempt.placement.node == node);
         for (id, incarnation) in Vec::from_iter(here.map(|attempt| (attempt.id, attempt.incarnation))) {
             if running.contains(&id) {
-                self.signal(id.task, lifecycle);
+                self.signal(id.task, lifecycle, now);
             } else if remembers(incarnation) {
                 self.take_back(id, lifecycle, now);
             } else {
@@ -175,11 +188,22 @@ impl Attempts {
     }
 }
 
+/// A started task's progress, with the state and the delay that its speed has given it.
+fn paced(id: Id, lifecycle: &Lifecycle, now: Now) -> Progress {
+    let Pace { is_paused, delay, .. } = lifecycle.planner.pace(id, now.steady);
+    Progress {
+        state: if is_paused { State::Paused } else { State::Running },
+        since: now.steady,
+        delay,
+        ..lifecycle.progress(id)
+    }
+}
+
 /// Queues a task that could not start on `node` for the other nodes, since the fault may be that node's own, such as
 /// a missing mount. Nothing ran, so no retry is spent. Returns false once every node has been tried.
 fn move_elsewhere(id: Id, node: &Node, end: &End, lifecycle: &mut Lifecycle, now: Now) -> bool {
     lifecycle.avoided.entry(id).or_default().push(node.clone());
-    if lifecycle.progress(id).cancelling || !lifecycle.policy.has_other_node(&lifecycle.candidate(id)) {
+    if lifecycle.progress(id).cancelling || !lifecycle.planner.has_other_node(&lifecycle.candidate(id)) {
         lifecycle.avoided.remove(&id);
         return false;
     }
@@ -192,6 +216,10 @@ fn move_elsewhere(id: Id, node: &Node, end: &End, lifecycle: &mut Lifecycle, now
 
 /// Moves a task on from an attempt that has ended, and tells its owner if need be.
 fn conclude(id: Id, end: &End, lifecycle: &mut Lifecycle, now: Now) {
+    if end.outcome == Outcome::Preempted {
+        lifecycle.set(id, lifecycle.entering(id, State::Waiting, now));
+        return lifecycle.unsettle(id);
+    }
     let (old, requirements) = (lifecycle.progress(id), lifecycle.candidate(id).requirements);
     let state = match end.outcome {
         Outcome::Success => State::Succeeded,

@@ -57,7 +57,7 @@ pub fn overwrite(
     if regains_dependencies {
         progress.lost_dependency = Some(false);
     }
-    progress.queue = lifecycle.policy.queue_for(&header.requirements, header.periodic);
+    progress.queue = lifecycle.planner.queue_for(&header.requirements, header.periodic);
     lifecycle.set(id, progress);
     lifecycle.tasks.put(&header, progress);
     lifecycle.timers.set_at(id, header.at.filter(|at| *at > now.wall));

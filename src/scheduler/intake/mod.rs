@@ -248,7 +248,7 @@ fn key_conflict(id: Id, replace: bool, lifecycle: &Lifecycle) -> Refusal {
 pub fn check_fit(submission: &Submission, lifecycle: &Lifecycle) -> Result<(), Refusal> {
     submission.requirements.iter().try_for_each(|(requirements, index)| {
         let refusal = |fault| Refusal::new(Code::Unfit, format!("{} {fault}", submission.label(*index))).at(*index);
-        lifecycle.policy.fits(&submission.owner, requirements).map_err(refusal)
+        lifecycle.planner.fits(&submission.owner, requirements).map_err(refusal)
     })
 }
 

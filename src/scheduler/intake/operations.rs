@@ -135,7 +135,7 @@ pub fn apply(operation: Operation, id: Id, lifecycle: &mut Lifecycle, attempts: 
         return Some(false);
     };
     match operation {
-        Operation::Cancel if state.is_active() => attempts.cancel(id, lifecycle),
+        Operation::Cancel if state.is_active() => attempts.cancel(id, lifecycle, now),
         Operation::Cancel => lifecycle.enter(id, State::Cancelled, now),
         Operation::Retry if lifecycle.progress(id).has_lost_dependency() => return Some(false),
         Operation::Retry => lifecycle.revive(id, now),
@@ -175,7 +175,7 @@ pub fn targets(
     // Releasing a task that does not fit would only hold it again.
     if let (Operation::Release, [id]) = (operation, &selection.ids[..])
         && let Some(entry) = lifecycle.tasks.get(*id).filter(|_| !targets.is_empty())
-        && let Err(fault) = lifecycle.policy.fits(&entry.owner, &entry.requirements)
+        && let Err(fault) = lifecycle.planner.fits(&entry.owner, &entry.requirements)
     {
         return Err(Refusal::new(Code::Unfit, format!("task {id} {fault}; edit it, or raise the budget")));
     }

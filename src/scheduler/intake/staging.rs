@@ -142,8 +142,9 @@ impl Staging {
             let index = self.index_at(place);
             let new_task = &tasks[index];
             let own = lifecycle
-                .policy
-                .estimate(owner, &new_task.requirements, new_task.history_key)
+                .planner
+                .expect(owner, &new_task.requirements, new_task.history_key)
+                .run
                 .unwrap_or(UNKNOWN_RUN_TIME);
             self.paths[index] += own.max(Duration(1));
             for parent in new_task.siblings() {
@@ -157,7 +158,7 @@ impl Staging {
         for index in chunk {
             let task = Task { header: self.header(index), exec: self.submission.tasks[index].exec.clone() };
             let id = task.header.id;
-            submitted[lifecycle.policy.queue_for(&task.header.requirements, task.header.periodic) as usize] += 1;
+            submitted[lifecycle.planner.queue_for(&task.header.requirements, task.header.periodic) as usize] += 1;
             lifecycle.out.change(Change::Task(task.into()));
             lifecycle.out.changes.extend(self.key(index, now).map(Change::Key));
             if let Some((progress, attempts)) = self.history(index) {

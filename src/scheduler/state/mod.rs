@@ -26,18 +26,18 @@ use self::{
 };
 use super::{
     output::{Action, Metric, Output},
-    policy::{Candidate, Policy},
+    planner::{Candidate, Planner},
 };
 use crate::model::{
-    Change, Dependency, Duration, End, Id, Job, Node, Notice, Now, Outcome, Owner, Progress, Queue, Requirements,
-    Settings, State, SteadyTime, TaskHeader, Topic,
+    Change, Dependency, Duration, Id, Job, Node, Notice, Now, Owner, Progress, Queue, Requirements, Settings, State,
+    SteadyTime, TaskHeader, Topic,
 };
 
 pub struct Lifecycle {
     pub tasks: Tasks,
     pub graph: Graph,
     pub timers: Timers,
-    pub policy: Policy,
+    pub planner: Planner,
     pub out: Output,
     /// Tasks that a bulk operation has yet to reach. They are neither queued nor started meanwhile.
     pub awaiting_operation: RoaringTreemap,
@@ -59,7 +59,7 @@ impl Lifecycle {
             tasks: Tasks::default(),
             graph: Graph::default(),
             timers: Timers::default(),
-            policy: Policy::new(settings),
+            planner: Planner::new(settings),
             out: Output::default(),
             awaiting_operation: RoaringTreemap::new(),
             replaced: RoaringTreemap::new(),
@@ -102,7 +102,7 @@ impl Lifecycle {
     /// The first of three steps that take in many tasks in any order. One that was queued waits again, from the same
     /// moment, so that one rule decides what is queued.
     pub fn restore(&mut self, header: TaskHeader, progress: Option<Progress>, now: Now) {
-        let queue = self.policy.queue_for(&header.requirements, header.periodic);
+        let queue = self.planner.queue_for(&header.requirements, header.periodic);
         let mut progress = progress.unwrap_or(Progress::new(header.submitted.steady, queue));
         if progress.state == State::Queued {
             progress.state = State::Waiting;
@@ -155,7 +155,7 @@ impl Lifecycle {
 
     pub fn next_wake(&self, now: Now) -> Option<SteadyTime> {
         let unsettled = (!self.is_settled()).then_some(now.steady);
-        [unsettled, self.timers.next(now), self.policy.next_wake()].into_iter().flatten().min()
+        [unsettled, self.timers.next(now), self.planner.next_wake(now.steady)].into_iter().flatten().min()
     }
 
     /// A bounded step in following up on time that has passed and on tasks that have moved.
@@ -177,13 +177,13 @@ impl Lifecycle {
             let Some(id) = self.unsettled.pop_front() else { break };
             self.settle(id, now);
         }
-        let Self { graph, tasks, policy, .. } = self;
-        graph.set_cpus(policy.cpus());
+        let Self { graph, tasks, planner, .. } = self;
+        graph.set_cpus(planner.cpus());
         let mut budget = StepBudget::new(graph);
         while !graph.is_settled() && budget.take(graph) {
             graph.inherit(tasks, |id, inherited| {
                 if tasks.state(id).is_some_and(|state| state == State::Queued || state.is_active()) {
-                    policy.inherit(id, inherited, now);
+                    planner.inherit(id, inherited, now);
                 }
             });
         }
@@ -218,12 +218,12 @@ impl Lifecycle {
 
     fn enqueue(&mut self, id: Id, now: Now) {
         let entry = self.tasks.get(id).expect("only known tasks are moved");
-        if let Err(fault) = self.policy.fits(&entry.owner, &entry.requirements) {
+        if let Err(fault) = self.planner.fits(&entry.owner, &entry.requirements) {
             return self.hold_unfit(id, &fault, now);
         }
         let old = entry.progress;
         let (since, passed_down) = self.graph.readiness(id, old.since, &self.tasks);
-        let queue = self.policy.queue_for(&entry.requirements, entry.periodic);
+        let queue = self.planner.queue_for(&entry.requirements, entry.periodic);
         let new = Progress { state: State::Queued, queue, since, delay: old.delay + passed_down, ..old };
         // Recovery queues a waiting task from its `since`, so there is mostly nothing to store.
         if (new.since, new.delay) == (old.since, old.delay) {
@@ -231,7 +231,7 @@ impl Lifecycle {
         } else {
             self.set(id, new)
         }
-        self.policy.enqueue(self.candidate(id), now);
+        self.planner.enqueue(self.candidate(id), now);
     }
 
     pub fn candidate(&self, id: Id) -> Candidate {
@@ -254,7 +254,7 @@ impl Lifecycle {
             inherited: self.graph.inherited(id),
             late,
             warned,
-            pausable: entry.requirements.is_pausable(entry.periodic),
+            periodic: entry.periodic,
         }
     }
 
@@ -268,16 +268,9 @@ impl Lifecycle {
     /// Moves a task that has no attempt under way.
     pub fn enter(&mut self, id: Id, state: State, now: Now) {
         if self.progress(id).state == State::Queued {
-            self.policy.withdraw(id);
+            self.planner.withdraw(id);
         }
         self.set(id, self.entering(id, state, now));
-    }
-
-    /// Has a task that the policy has admitted wait instead, because it is suspended. Taking all such tasks out of the
-    /// queues when they are suspended would hold the loop for long.
-    pub fn turn_back(&mut self, id: Id, now: Now) {
-        self.policy.finish(id, &End::bare(now.wall, Outcome::Cancelled), now);
-        self.set(id, self.entering(id, State::Waiting, now));
     }
 
     /// Gives a failed or cancelled task a new start, with all its retries and all its tolerance.
@@ -361,7 +354,12 @@ impl Lifecycle {
         self.tell(id, topic, detail, now);
     }
 
-    /// For a task that the policy does not have, or has dropped.
+    pub fn tell_crowded(&mut self, id: Id, now: Now) {
+        let detail = "is paused until there is memory for it; with `--memory` it would wait in the queue instead";
+        self.tell(id, Topic::Crowded, detail.into(), now);
+    }
+
+    /// For a task that the planner does not have, or has dropped.
     pub fn hold_unfit(&mut self, id: Id, fault: &str, now: Now) {
         self.set(id, self.entering(id, State::Held, now));
         self.tell(id, Topic::Held, format!("is held: it {fault}"), now);

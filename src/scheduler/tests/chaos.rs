@@ -11,8 +11,7 @@ use crate::{
     scheduler::{Storage, Ticket},
 };
 
-const SETTINGS: &str =
-    "cpus = 4\nmemory = '4G'\nmax_pause = '90d'\nkeep = '3h'\nresources.gpu = ['0', '1']\npeak.hours = ['01:00-03:00']";
+const SETTINGS: &str = "cpus = 4\nmemory = '4G'\nkeep = '3h'\nresources.gpu = ['0', '1']\npeak.hours = ['01:00-03:00']";
 
 #[test]
 fn the_invariants_hold_whatever_happens() {
@@ -255,20 +254,24 @@ fn last_id(world: &World) -> Id {
 }
 
 fn unpaused(world: &World) -> impl Iterator<Item = u64> {
-    world.runner.running.iter().filter(|(_, process)| !process.paused || process.cancelled).map(|(id, _)| id.0)
+    let is_paused = |process: &Process| process.throttle.is_some_and(|throttle| throttle.cpus == Cpus::ZERO);
+    world.runner.running.iter().filter(move |(_, process)| !is_paused(process) || process.cancelled).map(|(id, _)| id.0)
 }
 
 fn snapshot(world: &World) -> Vec<(Id, State, bool, Option<WallTime>)> {
     let statuses = world.disk.tasks.keys().map(|id| world.scheduler.queries(world.now).task(*id).unwrap());
-    statuses.map(|task| (task.id, task.progress.state, task.progress.late, task.start_by)).collect()
+    // No task stays paused when the daemon goes.
+    let unpaused = |state| if state == State::Paused { State::Running } else { state };
+    statuses.map(|task| (task.id, unpaused(task.progress.state), task.progress.late, task.start_by)).collect()
 }
 
 fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
     let queries = world.scheduler.queries(world.now);
     let processes = || world.runner.running.values();
     // One that has been told to end is not paused: it needs its grace to do so.
-    let working = processes().filter(|process| !process.paused && !process.cancelled);
-    assert!(working.map(|process| process.attempt.placement.cpus).sum::<Cpus>() <= world.capacity().cpus);
+    let working = processes().filter(|process| !process.cancelled);
+    let granted = |process: &Process| process.throttle.map_or(process.attempt.placement.cpus, |throttle| throttle.cpus);
+    assert!(working.map(granted).sum::<Cpus>() <= world.capacity().cpus);
     assert!(processes().map(|process| process.attempt.placement.memory).sum::<Size>() <= world.capacity().memory);
 
     let mut held = BTreeSet::new();
@@ -288,7 +291,7 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
         counts.0[own as usize] += 1;
         assert_eq!(own.is_active(), world.runner.running.contains_key(id), "task {id} is {own}");
         if matches!(own, State::Waiting | State::Queued | State::Paused) {
-            assert!(queries.explain(*id, false).is_some(), "task {id} is {own} for no reason");
+            assert!(queries.explain(*id).is_some(), "task {id} is {own} for no reason");
         }
     }
     assert_eq!((queries.counts(), queries.select(&Selection::default()).1), (counts, counts));

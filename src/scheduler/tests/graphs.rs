@@ -18,7 +18,7 @@ fn a_failure_blocks_its_branch_and_a_retry_resumes_from_it() {
     world.finish(3, Exit);
     world.restart();
     assert_eq!(world.states(2..=7), "succeeded failed blocked blocked running running");
-    let cause = world.scheduler.queries(world.now).explain(Id(5), false).unwrap().cause;
+    let cause = world.scheduler.queries(world.now).explain(Id(5)).unwrap().cause;
     assert_eq!(cause, Cause::Blocked { tasks: vec![Id(3)] });
 
     world.finish(6, Success);
@@ -81,7 +81,7 @@ fn after_a_job_means_after_all_its_tasks() {
     let job = world.add(json!({"tasks": [{}, {}]}));
     let task = world.add(json!({"after": job}));
     world.finish(job + 1, Success);
-    let cause = world.scheduler.queries(world.now).explain(Id(task), false).unwrap().cause;
+    let cause = world.scheduler.queries(world.now).explain(Id(task)).unwrap().cause;
     assert_eq!((world.after(task), cause), (vec![job], Cause::Dependencies { tasks: vec![Id(job + 2)], count: 1 }));
     world.finish(job + 2, Exit);
     assert_eq!(world.states([task]), "blocked");

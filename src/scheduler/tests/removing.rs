@@ -9,7 +9,7 @@ use crate::{
 };
 
 fn cause(world: &World, id: u64) -> Cause {
-    world.scheduler.queries(world.now).explain(Id(id), false).unwrap().cause
+    world.scheduler.queries(world.now).explain(Id(id)).unwrap().cause
 }
 
 #[track_caller]

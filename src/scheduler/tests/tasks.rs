@@ -60,7 +60,7 @@ fn setting_the_clock_moves_at_and_leaves_tolerances_alone() {
 #[test]
 fn a_late_task_is_reported_once_and_still_runs() {
     let mut world = World::new("");
-    let (hog, task) = (world.add(json!({})), world.add(json!({"within": "1m"})));
+    let (hog, task) = (world.add(json!({"pausable": false})), world.add(json!({"within": "1m"})));
     world.wait(span("2m"));
     world.restart();
     world.finish(hog, Success);

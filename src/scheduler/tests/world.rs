@@ -36,7 +36,7 @@ pub struct Runner {
 
 pub struct Process {
     pub attempt: Attempt,
-    pub paused: bool,
+    pub throttle: Option<Throttle>,
     pub cancelled: bool,
 }
 
@@ -140,7 +140,7 @@ impl World {
                 Action::Submitted(_, answer) => self.submitted = Some(answer),
                 Action::Applied(_, answer) => self.awaiting_operation = Some(answer),
                 Action::Start(attempt) => self.launch(*attempt),
-                Action::Throttle(_, id, throttle) => running.get_mut(&id.task).unwrap().paused = throttle.is_some(),
+                Action::Throttle(_, id, throttle) => running.get_mut(&id.task).unwrap().throttle = throttle,
                 Action::Cancel(_, id) => running.get_mut(&id.task).unwrap().cancelled = true,
                 Action::Tell(notice) => self.notices.push(*notice),
                 Action::RemoveLogs(_) | Action::SweepLogs(..) | Action::Ended(_) | Action::Count(_) => {}
@@ -150,7 +150,7 @@ impl World {
 
     pub fn launch(&mut self, attempt: Attempt) {
         assert!(self.runner.ever_started.insert(attempt.id), "attempt {} started twice", attempt.id);
-        let twin = self.runner.running.insert(attempt.id.task, Process { attempt, paused: false, cancelled: false });
+        let twin = self.runner.running.insert(attempt.id.task, Process { attempt, throttle: None, cancelled: false });
         assert!(twin.is_none(), "two attempts of one task are running");
     }
 

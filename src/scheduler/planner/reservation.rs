@@ -1,0 +1,108 @@
+//! Room that is kept for a task that does not fit yet, out of what it could not take back when its time comes.
+
+use super::{
+    check::{AdmissionCheck, Rankings},
+    grants::Ranked,
+    rank::{Share, Urgency, lead},
+    started::Floor,
+};
+use crate::{
+    model::{Cpus, Duration, Id, Size, SteadyTime},
+    scheduler::capacity::demand::{Demand, Held, Shortage},
+};
+
+#[derive(Clone, Debug)]
+pub struct Reservation {
+    pub task: Id,
+    pub node: usize,
+    /// When the task is expected to fit or, if it can wait longer, to be due.
+    pub at: SteadyTime,
+    /// What the node will hold then, the task included.
+    then: Held,
+    /// The task will not become due, so it will never take CPUs from tasks like itself.
+    has_no_deadline: bool,
+    /// Only urgent tasks are in its way.
+    is_behind_urgent: bool,
+    /// The tasks whose memory or resources it waits for.
+    pub holders: Vec<Id>,
+    /// Those are all restartable, and it may stop them.
+    pub can_preempt: bool,
+}
+
+impl Reservation {
+    pub fn new(check: &AdmissionCheck, node: usize, rankings: &mut Rankings) -> Self {
+        let (planner, now, urgency) = (check.planner, check.now, check.group.urgency);
+        let capacity = &planner.running.nodes[node].capacity;
+        let will_be_due = urgency.has_slack();
+        let least = if will_be_due && check.floor() != Floor::Full {
+            Floor::Half.keeps(check.demand(node).cpus)
+        } else {
+            check.least_cpus(node)
+        };
+        let demand = Demand { cpus: least, ..check.demand(node) };
+        let kept = |other: &Ranked| {
+            let cpus = if will_be_due { other.least } else { check.cannot_take(other) };
+            Demand { cpus, ..planner.running[other.id].demand() }
+        };
+        let may_stop = |other: &Ranked| {
+            let is_fair =
+                check.share != Share::Over || other.account == check.group.account || other.urgency.has_slack();
+            let is_weaker = urgency.is_due() && other.urgency > urgency && other.rank > check.rank;
+            planner.running[other.id].requirements.restartable && is_weaker && is_fair
+        };
+        let ranked = check.ranked(node, rankings);
+        let mut then = Held::default();
+        ranked.iter().for_each(|other| then.add(kept(other)));
+        let remaining = |other: &Ranked| match &planner.running[other.id] {
+            task if task.is_preempted => (Duration::ZERO, 0),
+            _ if may_stop(other) => (Duration::ZERO, 1),
+            task => (task.remaining(now), 2),
+        };
+        let mut ends = Vec::from_iter(ranked.iter().rev().map(|other| (remaining(other), other)));
+        ends.sort_by_key(|(remaining, _)| *remaining);
+
+        let mut at = if will_be_due { now.max(check.key.latest_start - lead(&planner.settings)) } else { now };
+        let (mut holders, mut can_preempt, mut is_behind_urgent) = (Vec::new(), true, true);
+        for ((remaining, _), other) in ends {
+            let (shortage, held) = (then.shortage(demand, capacity), kept(other));
+            let holds = match shortage {
+                Some(Shortage::Memory) => held.memory > Size::ZERO,
+                Some(Shortage::Resource(index)) => held.needs.iter().any(|(name, _)| *name == demand.needs[index].0),
+                Some(Shortage::Cpus | Shortage::Slots) => false,
+                None if now + remaining > at => break,
+                None => false,
+            };
+            if holds {
+                holders.push(other.id);
+                can_preempt &= may_stop(other);
+            }
+            is_behind_urgent &= shortage.is_none() || other.urgency == Urgency::Urgent;
+            at = at.max(now + remaining);
+            then.remove(held);
+        }
+        then.add(demand);
+        let has_no_deadline = urgency == Urgency::NoDeadline;
+        Self { task: check.key.id, node, at, then, has_no_deadline, is_behind_urgent, holders, can_preempt }
+    }
+
+    /// What another task would keep from this one, unless it will have ended in time.
+    fn taken_by<'a>(&self, check: &AdmissionCheck, demand: Demand<'a>) -> Option<Demand<'a>> {
+        let keeps_all = self.has_no_deadline && check.floor() != Floor::Trickle;
+        let cpus = if keeps_all { demand.cpus } else { check.floor().keeps(demand.cpus) };
+        let ends_in_time = check.longest_run().is_some_and(|run| check.now + run <= self.at);
+        // Urgent tasks cannot wait for a gap, unless they are all that keeps the gap from coming.
+        let goes_first = check.group.urgency == Urgency::Urgent && check.share != Share::Over && !self.is_behind_urgent;
+        let takes_nothing = cpus == Cpus::ZERO && demand.memory == Size::ZERO && demand.needs.is_empty();
+        (!ends_in_time && !goes_first && !takes_nothing).then_some(Demand { cpus, ..demand })
+    }
+
+    pub fn allows(&self, check: &AdmissionCheck, demand: Demand) -> bool {
+        let capacity = &check.planner.running.nodes[self.node].capacity;
+        self.taken_by(check, demand).is_none_or(|taken| self.then.shortage(taken, capacity).is_none())
+    }
+
+    /// Another task starts on the node.
+    pub fn admit(&mut self, check: &AdmissionCheck, demand: Demand) {
+        self.taken_by(check, demand).inspect(|taken| self.then.add(*taken));
+    }
+}

@@ -1,0 +1,8 @@
+//! The planner, tested through the whole scheduler in virtual time.
+
+mod events;
+mod giving_way;
+mod invariants;
+mod promotion;
+mod rules;
+mod story;
