@@ -22,8 +22,10 @@ const SHORTEST_POLL: Duration = Duration::from_millis(25);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 /// The part of the free budget that may go before attempts are measured again.
 const UNSEEN: f64 = 1.0 / 16.0;
-/// After measuring, the guard waits this many times the CPU time that it took.
-const REST: u32 = 30;
+/// After measuring, the guard rests this many times the CPU time that it took. By `Scope`.
+const REST: [u32; 2] = [30, 100];
+/// Rest that was not needed is saved up to this long, so that a burst after a quiet time is followed closely.
+const SAVED_REST: Duration = Duration::from_secs(2);
 
 /// Attempts that are measured together.
 #[derive(Clone, Copy)]
@@ -71,8 +73,9 @@ impl MemoryGuard {
             if has_risen && trigger.rest_until.is_none_or(|until| until <= now) {
                 let began = procfs::thread_cpu();
                 measure(scope);
-                *trigger =
-                    Trigger { lowest: Some(used), rest_until: Some(now + (procfs::thread_cpu() - began) * REST) };
+                let rest = (procfs::thread_cpu() - began) * REST[scope as usize];
+                let rest_from = trigger.rest_until.max(now.checked_sub(SAVED_REST)).unwrap_or(now);
+                *trigger = Trigger { lowest: Some(used), rest_until: Some(rest_from + rest) };
             }
         }
     }

@@ -40,20 +40,28 @@ impl Supervisor {
             }
         });
 
-        let mut attempts = Vec::from_iter(self.running.iter_mut().map(|(slot, running)| (*slot, &mut running.attempt)));
-        attempts.iter_mut().filter(|(_, it)| it.is_paused()).for_each(|(_, attempt)| attempt.trend.extend(now));
-        // Only the order of those that grow matters, and the others are most.
-        attempts.sort_unstable_by_key(|(_, attempt)| {
-            attempt.trend.is_growing(now).then_some((attempt.trend.started, attempt.launch.attempt))
-        });
+        let (budget, previous) = (budget - elsewhere, self.guard.decided_at.replace(now));
+        let (mut used, mut is_any_growing) = (Size::ZERO, false);
+        for attempt in self.running.values_mut().map(|running| &mut running.attempt) {
+            if attempt.is_paused() {
+                attempt.trend.extend(now);
+            }
+            used += attempt.trend.memory;
+            is_any_growing |= attempt.trend.is_growing(now);
+        }
+        self.guard.plan_poll(budget - used, now);
+        is_any_growing && self.pause_and_resume(budget, previous, now)
+    }
+
+    fn pause_and_resume(&mut self, budget: Size, previous: Option<Instant>, now: Instant) -> bool {
+        let mut attempts = Vec::from_iter(self.running.iter().map(|(slot, running)| (*slot, &running.attempt)));
+        attempts.sort_by_cached_key(|(_, attempt)| (attempt.trend.started, attempt.launch.attempt));
         let consumers = Vec::from_iter(attempts.iter().map(|(_, attempt)| Consumer {
             trend: &attempt.trend,
             limit: attempt.launch.memory_limit,
             is_pausable: attempt.is_pausable(),
             is_paused: attempt.is_paused(),
         }));
-        let (budget, used) = (budget - elsewhere, consumers.iter().map(|consumer| consumer.trend.memory).sum());
-        let previous = self.guard.decided_at.replace(now);
         let decided = attempts.iter().zip(to_pause(&consumers, budget, previous, now));
         let changed = decided.filter(|((_, attempt), paused)| attempt.is_paused() != *paused);
         let changes = Vec::from_iter(changed.map(|((slot, _), paused)| (*slot, paused)));
@@ -61,7 +69,6 @@ impl Supervisor {
             self.launcher.spawner.wait_until_set_up(slot);
             self.change(slot, |attempt| attempt.set_paused(paused, now));
         }
-        self.guard.plan_poll(budget - used, now);
         !changes.is_empty()
     }
 }
