@@ -1,8 +1,8 @@
 //! How many CPUs the throttled attempts can have without taking any from other work, inside duly or outside it.
 //!
 //! Idle CPUs prove that the other work has all that it wants. Once the throttled attempts have filled them, nothing
-//! proves that any more. So they go back to their guarantees for one period whenever the other work grows, and now and
-//! then in case it could not grow.
+//! proves that any more. So whenever the other work grows, it is given room to double, until CPUs are idle again. The
+//! same is done now and then in case it could not grow.
 
 use std::time::{Duration as StdDuration, Instant};
 
@@ -60,7 +60,7 @@ impl Estimate {
         } else if idle >= noise {
             *self = Self { room: throttled + idle, others, age: 0 };
         } else if others >= self.others + noise || self.age > TRUSTED_PERIODS {
-            self.room = 0.0;
+            self.room = (total - 2.0 * others).max(0.0);
         }
         self.room
     }
@@ -89,6 +89,13 @@ mod tests {
             let (theirs, ours) = run(&mut estimate, others, 4.0);
             assert!(theirs >= others.min(3.8) * 0.97 && theirs + ours >= 3.8, "{others}: {theirs} and {ours}");
         }
+    }
+
+    #[test]
+    fn a_little_other_work_takes_little_away() {
+        let mut estimate = Estimate::default();
+        assert_eq!(estimate.update(2.0, 0.0, 2.0), f64::INFINITY);
+        assert_eq!(estimate.update(2.0, 0.0, 1.75), 1.5);
     }
 
     #[test]
