@@ -1,4 +1,4 @@
-//! The process whose children the tasks are: it starts, limits, pauses, measures and reaps them, and keeps their
+//! The process whose children the tasks are: it starts, limits, slows, measures and reaps them, and keeps their
 //! output. It decides nothing, and it outlives the daemon.
 //!
 //! One thread does all of it from one epoll loop (`server`), and hands whatever waits for the disk to `disk`.

@@ -12,7 +12,7 @@ use std::{
 use nix::unistd::Pid;
 
 use crate::{
-    model::Size,
+    model::{Duration, Size},
     runner::process::{
         Cgroup, Exit,
         procfs::{self, Stat},
@@ -21,9 +21,13 @@ use crate::{
 
 /// After a walk of page tables, the next waits this many times as long as that one took.
 const REST: u32 = 20;
+/// Processes that do not run cannot grow. They can shrink, by being swapped out, so a sample does not stand for ever.
+const SAMPLE_LIFE: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Meter {
+    /// The last sample, with the attempt's CPU time and the time then. It is dropped if a walk may yet correct it.
+    last: Option<(Size, Duration, Instant)>,
     highest_sample: Size,
     /// The most that a sample saw mapped from files, which the kernel's high-water mark includes.
     mapped: Size,
@@ -45,13 +49,25 @@ struct Bounds {
 }
 
 impl Meter {
-    pub fn sample_cgroup(&mut self, cgroup: &Cgroup) -> Size {
+    /// The last sample, if the attempt has used no CPU since.
+    fn unchanged(&self, cpu: Duration, now: Instant) -> Option<Size> {
+        self.last.filter(|&(_, before, then)| before == cpu && now < then + SAMPLE_LIFE).map(|(memory, ..)| memory)
+    }
+
+    pub fn sample_cgroup(&mut self, cgroup: &Cgroup, cpu: Duration, now: Instant) -> Size {
+        if let Some(memory) = self.unchanged(cpu, now) {
+            return memory;
+        }
         let (memory, mapped) = cgroup.memory();
         self.mapped = self.mapped.max(mapped);
+        self.last = Some((memory, cpu, now));
         self.record(memory)
     }
 
-    pub fn sample_processes(&mut self, processes: &[(Pid, Stat)], limit: Size, now: Instant) -> Size {
+    pub fn sample_processes(&mut self, processes: &[(Pid, Stat)], cpu: Duration, limit: Size, now: Instant) -> Size {
+        if let Some(memory) = self.unchanged(cpu, now) {
+            return memory;
+        }
         self.collect_walk();
         let bounds @ Bounds { least, most, faulted } = self.bounds(processes);
         let (walked, before) = self.walked;
@@ -59,7 +75,9 @@ impl Meter {
         let tolerance = memory.scaled(1.0 / 16.0).max(Size(4 << 20)).min(limit - memory);
         let change = Size(most.0.abs_diff(before.most.0) + faulted.0.abs_diff(before.faulted.0));
         let is_rested = self.walk.is_none() && self.rest_until.is_none_or(|until| until <= now);
-        if (most - least).min(change) > tolerance && is_rested {
+        let needs_walk = (most - least).min(change) > tolerance;
+        self.last = (!needs_walk && self.walk.is_none()).then_some((memory, cpu, now));
+        if needs_walk && is_rested {
             let pids = Vec::from_iter(processes.iter().map(|(pid, _)| *pid));
             self.walk = thread::Builder::new().name("memory".into()).spawn(move || walk(&pids)).ok();
             self.walked.1 = if self.walk.is_some() { bounds } else { before };

@@ -35,6 +35,8 @@ const UNKILLABLE: StdDuration = StdDuration::from_secs(5);
 const KILL_AGAIN: StdDuration = StdDuration::from_millis(500);
 /// The shortest and the longest time between two checks of memory. A young attempt is checked each time its age doubles.
 const MEMORY_CHECKS: (StdDuration, StdDuration) = (StdDuration::from_millis(25), StdDuration::from_secs(1));
+/// The attempts that are asleep take turns, so that together they are checked no more often than this.
+const SLEEPER_CHECK: StdDuration = StdDuration::from_millis(1);
 /// The cap of a throttled attempt keeps moving away, so it is checked no more often than this.
 const THROTTLED_CAP_CHECK: StdDuration = StdDuration::from_millis(250);
 
@@ -64,6 +66,8 @@ pub struct Attempt {
     kill_at: Option<Instant>,
     killed_at: Option<Instant>,
     check_memory_at: Instant,
+    /// Its CPU time at the last such check.
+    checked_cpu: Duration,
     reaped_cpu: Duration,
     counted_cpu: Duration,
     memory: Meter,
@@ -96,6 +100,7 @@ impl Attempt {
             kill_at: None,
             killed_at: None,
             check_memory_at: now + MEMORY_CHECKS.0,
+            checked_cpu: Duration::ZERO,
             reaped_cpu: Duration::ZERO,
             counted_cpu: Duration::ZERO,
             memory: Meter::default(),
@@ -271,7 +276,8 @@ impl Attempt {
         self.slowing.as_ref()?.0.next_wake()
     }
 
-    pub fn wake(&mut self, now: Instant) {
+    /// `attempts` is how many are running.
+    pub fn wake(&mut self, attempts: usize, now: Instant) {
         let due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         if due(self.cap_at()) {
             self.count_denied(now);
@@ -291,16 +297,18 @@ impl Attempt {
             self.cut_off_leftovers(activity, has_succeeded.then_some(Outcome::Leftovers), now);
         }
         if due(Some(self.check_memory_at)) {
-            self.check_memory(now);
+            self.check_memory(attempts, now);
         }
         if due(self.kill_at) {
             self.kill(now);
         }
     }
 
-    fn check_memory(&mut self, now: Instant) {
-        let (began, limit, (_, memory)) = (Instant::now(), self.sampled_limit(), self.measure(now));
+    fn check_memory(&mut self, attempts: usize, now: Instant) {
+        let (began, limit, (cpu, memory)) = (Instant::now(), self.sampled_limit(), self.measure(now));
         let safe_for = StdDuration::from_secs_f64((limit - memory).0 as f64 / FASTEST_GROWTH);
+        let has_slept = std::mem::replace(&mut self.checked_cpu, cpu) == cpu;
+        let safe_for = if has_slept { safe_for.max(SLEEPER_CHECK * attempts as u32) } else { safe_for };
         // Measuring a large tree is slow, and must not become all that the runner does.
         let pause = self.age(now).min(safe_for).clamp(MEMORY_CHECKS.0, MEMORY_CHECKS.1).max(began.elapsed() * 4);
         self.check_memory_at = now + pause;
@@ -327,13 +335,14 @@ impl Attempt {
 
     fn read_usage(&mut self, now: Instant) -> (Duration, Size) {
         if let Some(cgroup) = self.tree.memory_cgroup() {
-            return (cgroup.cpu(), self.memory.sample_cgroup(cgroup));
+            let cpu = cgroup.cpu();
+            return (cpu, self.memory.sample_cgroup(cgroup, cpu, now));
         }
-        let (mut stats, limit) = (self.tree.stats(), self.sampled_limit());
+        let (cpu, mut stats, limit) = (self.tree.cpu(), self.tree.last_stats().to_vec(), self.sampled_limit());
         // Until the first process has become the program, the memory that it shows is the runner's.
         stats.retain(|(pid, stat)| *pid != self.first || !stat.forked);
-        let cpu = self.reaped_cpu + stats.iter().map(|(_, stat)| stat.cpu).sum();
-        (cpu, self.memory.sample_processes(&stats, limit, now))
+        let reaped = if self.tree.cgroup.is_some() { Duration::ZERO } else { self.reaped_cpu };
+        (reaped + cpu, self.memory.sample_processes(&stats, cpu, limit, now))
     }
 
     pub fn sample(&mut self) -> Spent {

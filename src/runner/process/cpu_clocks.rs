@@ -8,38 +8,38 @@ use nix::{
     unistd::Pid,
 };
 
-use super::procfs;
+use super::procfs::{self, Stat};
 use crate::model::Duration;
 
 #[derive(Default)]
 pub struct CpuClocks {
     /// In the order of pids. A process that is new has no reading, since it may have forked just after it was found.
     readings: Vec<(Pid, Option<Duration>)>,
+    /// From the last search.
+    pub processes: Vec<(Pid, Stat)>,
+    /// Of those processes, and of the children that they have waited for.
+    pub total: Duration,
 }
 
 impl CpuClocks {
-    /// Whether any process may have run since the last call that said so.
-    pub fn have_moved(&mut self, roots: &[Pid]) -> bool {
+    /// Searches for the processes again if any may have run since the last search, and says whether it did.
+    pub fn refresh(&mut self, roots: &[Pid]) -> bool {
         let mut moved = self.readings.is_empty();
         for (pid, reading) in &mut self.readings {
             let before = std::mem::replace(reading, read(*pid));
             moved |= before.is_none() || before != *reading;
         }
         if moved {
-            let mut members = procfs::descendants(roots.iter().copied());
-            members.sort_unstable();
+            self.processes = procfs::descendants_with_stats(roots);
+            self.processes.sort_unstable_by_key(|(pid, _)| *pid);
             let known = |pid| self.readings[self.readings.binary_search_by_key(&pid, |(pid, _)| *pid).ok()?].1;
-            self.readings = members.into_iter().map(|pid| (pid, known(pid))).collect();
+            self.readings = self.processes.iter().map(|(pid, _)| (*pid, known(*pid))).collect();
+            let total = |((pid, stat), (_, reading)): (&(Pid, Stat), &(Pid, Option<Duration>))| {
+                Some(reading.or_else(|| read(*pid))? + stat.children_cpu)
+            };
+            self.total = self.processes.iter().zip(&self.readings).filter_map(total).sum();
         }
         moved
-    }
-
-    /// Of the processes that were last found, and the children that they have waited for.
-    pub fn total(&self) -> Duration {
-        let own = |&(pid, reading): &(Pid, Option<Duration>)| {
-            Some(reading.or_else(|| read(pid))? + procfs::stat(pid)?.children_cpu)
-        };
-        self.readings.iter().filter_map(own).sum()
     }
 }
 

@@ -23,6 +23,7 @@ use crate::model::{Duration, Size};
 pub const TICKS_A_SECOND: u64 = 100;
 const TICK: Duration = Duration(Duration::SECOND.0 / TICKS_A_SECOND);
 
+#[derive(Clone, Copy)]
 pub struct Stat {
     /// A zombie that has no other threads.
     pub dead: bool,
@@ -30,16 +31,19 @@ pub struct Stat {
     pub session: Pid,
     /// It has not called `execve` since it was forked.
     pub forked: bool,
-    /// With that of the children that it has waited for.
-    pub cpu: Duration,
+    /// Of the children that it has waited for.
     pub children_cpu: Duration,
+    pub threads: u64,
     pub born: u64,
     /// A page for each of its minor page faults.
     pub faulted: Size,
 }
 
 fn read(pid: Pid, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into())
+    // These files claim to be empty, so `fs::read` would grow its buffer over several system calls.
+    let mut bytes = Vec::with_capacity(2048);
+    File::open(format!("/proc/{pid}/{file}")).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
@@ -52,8 +56,8 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         parent: Pid::from_raw(field(4)? as i32),
         session: Pid::from_raw(field(6)? as i32),
         forked: field(9)? & libc::PF_FORKNOEXEC as u64 != 0,
-        cpu: Duration((field(14)? + field(15)? + field(16)? + field(17)?) * TICK.0),
         children_cpu: Duration((field(16)? + field(17)?) * TICK.0),
+        threads: field(20)?,
         born: field(22)?,
         faulted: pages(field(10)?),
     })
@@ -242,11 +246,29 @@ pub fn descendants(roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
     while let Some(pid) = unvisited.pop() {
         if found.insert(pid) {
             for thread in threads(pid) {
-                unvisited.extend(pids(&read(pid, &format!("task/{thread}/children")).unwrap_or_default()));
+                add_children(pid, thread, &mut unvisited);
             }
         }
     }
     found.into_iter().collect()
+}
+
+/// The same, with each one's `Stat`. That spares listing the threads of a process that has only one.
+pub fn descendants_with_stats(roots: &[Pid]) -> Vec<(Pid, Stat)> {
+    let (mut unvisited, mut seen, mut found) = (roots.to_vec(), FxHashSet::default(), Vec::new());
+    while let Some(pid) = unvisited.pop() {
+        let Some(stat) = seen.insert(pid).then(|| stat(pid)).flatten() else { continue };
+        match stat.threads {
+            1 => add_children(pid, pid, &mut unvisited),
+            _ => threads(pid).for_each(|thread| add_children(pid, thread, &mut unvisited)),
+        }
+        found.push((pid, stat));
+    }
+    found
+}
+
+fn add_children(pid: Pid, thread: Pid, list: &mut Vec<Pid>) {
+    list.extend(pids(&read(pid, &format!("task/{thread}/children")).unwrap_or_default()));
 }
 
 /// The runner's own children, orphans included. It is read after every exit, so the file stays open.

@@ -49,10 +49,15 @@ impl Tree {
 
     /// Its CPU time so far, to the microsecond. Without a cgroup, that of the roots that were reaped is left out.
     pub fn cpu(&mut self) -> Duration {
-        if self.clocks.have_moved(&self.roots) {
-            self.cpu = self.cgroup.as_ref().map_or_else(|| self.clocks.total(), Cgroup::cpu);
+        if self.clocks.refresh(&self.roots) {
+            self.cpu = self.cgroup.as_ref().map_or(self.clocks.total, Cgroup::cpu);
         }
         self.cpu
+    }
+
+    /// Its processes as the last call of `cpu` found them.
+    pub fn last_stats(&self) -> &[(Pid, procfs::Stat)] {
+        &self.clocks.processes
     }
 
     pub fn members(&self) -> Vec<Pid> {
@@ -107,7 +112,7 @@ impl Tree {
     }
 
     pub fn stats(&self) -> Vec<(Pid, procfs::Stat)> {
-        self.members().into_iter().filter_map(|pid| Some((pid, procfs::stat(pid)?))).collect()
+        procfs::descendants_with_stats(&self.roots)
     }
 }
 

@@ -291,7 +291,8 @@ impl Supervisor {
     pub fn tick(&mut self, now: Instant, scratch: &mut [u8]) {
         self.offer_spare_cpus(now);
         while let Some(&(_, slot)) = self.timers.first().filter(|(wake, _)| *wake <= now) {
-            self.change(slot, |attempt| attempt.wake(now));
+            let attempts = self.running.len();
+            self.change(slot, |attempt| attempt.wake(attempts, now));
             self.finish_if_over(slot, now, scratch);
         }
     }

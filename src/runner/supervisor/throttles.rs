@@ -2,13 +2,15 @@
 
 use std::time::{Duration as StdDuration, Instant};
 
-use nix::time::{ClockId, clock_gettime};
 use rustc_hash::FxHashMap;
 
 use super::Supervisor;
 use crate::{
     model::{AttemptId, Duration, Throttle},
-    runner::load::{SHORTEST_PERIOD, SpareCpus},
+    runner::{
+        load::{SHORTEST_PERIOD, SpareCpus},
+        process::procfs,
+    },
 };
 
 /// A round of offers is followed by a rest this many times as long, so that many attempts cost the runner little.
@@ -60,7 +62,7 @@ impl Supervisor {
     /// One attempt after another gets all that it wants. Few are then left at part speed, where signals are needed.
     pub(super) fn offer_spare_cpus(&mut self, now: Instant) {
         let Some((_, mut spare_cpus)) = self.throttles.rounds.take_if(|(due, _)| *due <= now) else { return };
-        let began = own_cpu_time();
+        let began = procfs::thread_cpu();
         let (mut used, mut guarantees_used, mut order) = (0.0, 0.0, Vec::new());
         for (id, &slot) in self.throttles.by_attempt.keys().filter_map(|id| self.slots.get_key_value(id)) {
             let Some(running) = self.running.get_mut(&slot) else { continue };
@@ -71,7 +73,7 @@ impl Supervisor {
             }
         }
         let mut spare = (spare_cpus.measure(used, now) - guarantees_used).max(0.0);
-        let period = (own_cpu_time().saturating_sub(began) * REST).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+        let period = (procfs::thread_cpu().saturating_sub(began) * REST).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         order.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         for (.., slot) in order {
             self.change(slot, |attempt| {
@@ -80,8 +82,4 @@ impl Supervisor {
         }
         self.throttles.rounds = (!self.throttles.by_attempt.is_empty()).then_some((now + period, spare_cpus));
     }
-}
-
-fn own_cpu_time() -> StdDuration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(StdDuration::ZERO, StdDuration::from)
 }
