@@ -12,6 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::{time::clock_getcpuclockid, unistd::Pid};
+
 /// As large as a desktop shell's, about 3 KB. Cargo's own would slow every `execve` with its library path.
 pub fn environment() -> impl Iterator<Item = (String, String)> {
     let filler = (0..48).map(|number| (format!("SHELL_VARIABLE_{number}"), format!("/usr/share/{number:032}")));
@@ -77,6 +79,11 @@ fn status(folder: impl Into<PathBuf>, field: &str) -> Option<u64> {
 /// Nothing once it has exited.
 pub fn resident_bytes(pid: u32) -> Option<u64> {
     status(format!("/proc/{pid}"), "VmRSS").map(|kibibytes| kibibytes << 10)
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
 }
 
 /// Each thread's name, and how often it has gone to sleep.

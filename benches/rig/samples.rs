@@ -24,6 +24,8 @@ pub enum Unit {
     Seconds,
     PerSecond,
     Bytes,
+    /// Of a whole, shown as a percentage.
+    Share,
 }
 
 #[derive(Clone, Default)]
@@ -64,6 +66,7 @@ impl Unit {
             Self::Seconds if value < 1.0 => format!("{} ms", number(value * 1e3)),
             Self::Seconds => format!("{} s", number(value)),
             Self::PerSecond => format!("{}/s", number(value)),
+            Self::Share => format!("{}%", number(value * 100.0)),
             Self::Bytes if value < MIB => format!("{} B", number(value)),
             Self::Bytes => format!("{} MiB", number(value / MIB)),
         }

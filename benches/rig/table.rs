@@ -37,6 +37,10 @@ pub fn versus(measure: &str, unit: Unit, ours: &Samples, other: &str, theirs: &S
     print([measure, &ours.show(unit), other, &theirs.show(unit), &shown, &target]);
 }
 
+pub fn median(measure: &str, unit: Unit, ours: &Samples, target: Target) {
+    print([measure, &ours.show(unit), "", "", "", &target.judge(ours.median(), |bound| unit.show(bound))]);
+}
+
 pub fn alone(measure: &str, unit: Unit, ours: f64, target: Target) {
-    print([measure, &unit.show(ours), "", "", "", &target.judge(Some(ours), |bound| unit.show(bound))]);
+    median(measure, unit, &Samples::one(ours), target);
 }
