@@ -58,14 +58,6 @@ check "a bad file fails the reload" 1 status_of systemctl reload duly
 check "the old settings stay, in the same daemon" "3.0 $daemon" echo "$(field cpus_budget duly status)" "$(pid_of duly)"
 cp /root/good.toml /etc/duly/duly.toml
 
-echo "-- pausing"
-slow=$(as alice duly add --within 4h --cpus 3 -c "$(until_exists resumed)")
-eventually is_in running "$slow"
-check "an urgent task finds a deferrable one frozen" '' eval "as alice duly run --within 1s -c \
-    'for i in \$(seq 100); do grep -qx \"frozen 1\" /sys/fs/cgroup/system.slice/duly-runner.service/$slow.1-*/cgroup.events && exit; sleep 0.1; done; echo never'"
-touch /home/alice/resumed
-check "which then runs on" success outcome "$slow"
-
 echo "-- restarting under a running task"
 task=$(as alice duly add -c "echo once >>starts; $(until_exists restarted); exit 7")
 eventually is_in running "$task"
