@@ -40,7 +40,8 @@ pub struct MemoryGuard {
     /// Missing until a daemon has sent it. It stays when the daemon goes.
     pub budget: Option<Size>,
     pub due: Option<Instant>,
-    pub decided_at: Option<Instant>,
+    decided_at: Option<Instant>,
+    is_any_growing: bool,
     /// The rise in the machine's memory that is worth a measurement.
     threshold: Size,
     /// By `Scope`.
@@ -64,25 +65,34 @@ impl MemoryGuard {
         *self = Self { budget: self.budget, ..Self::default() };
     }
 
-    /// Calls `measure` for the attempts that may have grown.
-    pub fn poll(&mut self, now: Instant, mut measure: impl FnMut(Scope)) {
-        let Some(used) = procfs::machine_memory() else { return };
+    /// Calls `measure` for the attempts that may have grown, and says whether a new decision is needed.
+    pub fn poll(&mut self, now: Instant, mut measure: impl FnMut(Scope)) -> bool {
+        self.plan_poll(now);
+        let Some(used) = procfs::machine_memory() else { return true };
+        let mut must_decide = self.is_any_growing || self.decided_at.is_none_or(|then| now - then >= LONGEST_POLL);
         for (scope, trigger) in [Scope::Growing, Scope::Others].into_iter().zip(&mut self.triggers) {
             trigger.lowest = trigger.lowest.map(|lowest| lowest.min(used));
             let has_risen = trigger.lowest.is_none_or(|lowest| used - lowest >= self.threshold);
             if has_risen && trigger.rest_until.is_none_or(|until| until <= now) {
                 let began = procfs::thread_cpu();
                 measure(scope);
+                must_decide = true;
                 let rest = (procfs::thread_cpu() - began) * REST[scope as usize];
                 let rest_from = trigger.rest_until.max(now.checked_sub(SAVED_REST)).unwrap_or(now);
                 *trigger = Trigger { lowest: Some(used), rest_until: Some(rest_from + rest) };
             }
         }
+        must_decide
     }
 
-    /// The less of the budget is `free`, the sooner the next poll.
-    pub fn plan_poll(&mut self, free: Size, now: Instant) {
-        self.threshold = free.scaled(UNSEEN).max(trend::SMALLEST_STEP);
+    /// The less of the budget is `free`, the sooner the next poll. Returns the time of the previous decision.
+    pub fn note_decision(&mut self, free: Size, is_any_growing: bool, now: Instant) -> Option<Instant> {
+        (self.threshold, self.is_any_growing) = (free.scaled(UNSEEN).max(trend::SMALLEST_STEP), is_any_growing);
+        self.plan_poll(now);
+        self.decided_at.replace(now)
+    }
+
+    fn plan_poll(&mut self, now: Instant) {
         let pause = Duration::from_secs_f64(self.threshold.0 as f64 / FASTEST_GROWTH);
         self.due = Some(now + pause.clamp(SHORTEST_POLL, LONGEST_POLL));
     }

@@ -31,7 +31,7 @@ impl Supervisor {
             self.guard.stop();
             return false;
         };
-        self.guard.poll(now, |scope| {
+        let must_decide = self.guard.poll(now, |scope| {
             let attempts = self.running.values_mut().map(|running| &mut running.attempt);
             for attempt in attempts.filter(|attempt| !attempt.is_paused()) {
                 if attempt.trend.is_growing(now) == matches!(scope, Scope::Growing) {
@@ -39,8 +39,11 @@ impl Supervisor {
                 }
             }
         });
+        if !must_decide {
+            return false;
+        }
 
-        let (budget, previous) = (budget - elsewhere, self.guard.decided_at.replace(now));
+        let budget = budget - elsewhere;
         let (mut used, mut is_any_growing) = (Size::ZERO, false);
         for attempt in self.running.values_mut().map(|running| &mut running.attempt) {
             if attempt.is_paused() {
@@ -49,7 +52,7 @@ impl Supervisor {
             used += attempt.trend.memory;
             is_any_growing |= attempt.trend.is_growing(now);
         }
-        self.guard.plan_poll(budget - used, now);
+        let previous = self.guard.note_decision(budget - used, is_any_growing, now);
         is_any_growing && self.pause_and_resume(budget, previous, now)
     }
 
