@@ -5,6 +5,7 @@ mod api;
 mod backup;
 mod churn;
 mod crashes;
+mod crowding;
 mod dependencies;
 mod documents;
 mod formats;
