@@ -69,7 +69,8 @@ function attempts(task, shown, choose) {
       (it) => [
         h("span", { class: `state ${colour(it)}` }, outcome(it)),
         it.message && h("p", { class: "muted wrap" }, it.message),
-        it.before_edit && h("p", { class: "muted wrap" }, `Before an edit, it ran ${commandLine(it.before_edit.command)}`),
+        it.before_edit &&
+          h("p", { class: "muted wrap" }, `Before an edit, it ran ${commandLine(it.before_edit.command)}`),
       ],
     ],
     ["Started", "9rem", (it) => clock(it.started_at, { seconds: true })],
