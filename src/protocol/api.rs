@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::runner::LogFormat;
 use crate::model::{
-    Command, Counts, Cpus, Duration, Id, Node, Outcome, Overlap, Owner, Plan, Queue, Reason, Refusal, Selection, State,
-    TaskSpec, Topic, WallTime,
+    Command, Counts, Cpus, Duration, Id, Node, Outcome, Overlap, Owner, Pipes, Plan, Queue, Reason, Refusal, Selection,
+    State, TaskSpec, Topic, WallTime,
 };
 
 /// Every answer with a 4xx or 5xx status.
@@ -212,7 +212,13 @@ pub struct Wait {
     /// Without ids: leave out tasks that had ended by this time.
     pub since: Option<WallTime>,
     pub timeout: Option<Duration>,
+    /// From the client of the one attached task in `ids`: its place in a pipeline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipes: Option<Pipes>,
 }
+
+/// On a wait or a submission from inside a task: that task's `DULY_TREE`. It says that the task waits for the result.
+pub const WAITER_HEADER: &str = "duly-waiter";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waited {

@@ -15,6 +15,7 @@ pub mod replay;
 mod state;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -24,12 +25,13 @@ use self::{
     dispatch::Attempts,
     intake::{Intake, edit, operations, operations::Operations, retention, schedules::Schedules},
     planner::Decision,
-    state::Lifecycle,
+    state::{Lifecycle, waits},
 };
 pub use self::{
     dispatch::RunnerState,
     output::{Accepted, Action, Metric, Output, Ticket},
     queries::{JobStatus, Queries, TaskStatus},
+    state::waits::{Wait, WaitId},
 };
 use crate::model::{
     AttemptId, Caller, Capacity, Change, Code, Drained, Duration, End, Id, Load, Node, Now, Operation, Owner, Record,
@@ -179,9 +181,11 @@ impl Scheduler {
     }
 
     /// Submits its job now. Answered by `Action::Submitted`.
-    pub fn run_schedule(&mut self, ticket: Ticket, owner: &Owner, name: &str, now: Now) {
+    pub fn run_schedule(&mut self, ticket: Ticket, owner: &Owner, name: &str, parent: Option<Id>, now: Now) {
         let Self { settings, lifecycle, intake, schedules, .. } = self;
-        let submit = |job, lifecycle: &mut _| intake.submit(Some(ticket), job, settings, lifecycle, now);
+        let submit = |job, lifecycle: &mut _| {
+            intake.submit(Some(ticket), Submission { parent, ..job }, settings, lifecycle, now)
+        };
         if let Err(refusal) = schedules.run(owner, name, lifecycle, now, submit) {
             lifecycle.out.act(Action::Submitted(ticket, Err(refusal)));
         }
@@ -297,6 +301,10 @@ impl Scheduler {
             });
         }
         attempts.give_up_overdue(lifecycle, now);
+        while let Some(children) = lifecycle.waits.children.take_cancelled(&lifecycle.tasks, &mut lifecycle.graph) {
+            operations.begin(None, Operation::Cancel, children, lifecycle, attempts, now);
+        }
+        waits::update(lifecycle, now);
         lifecycle.advance(now);
         operations.answer(lifecycle);
         let Lifecycle { planner, awaiting_operation, replaced, .. } = lifecycle;

@@ -33,6 +33,7 @@ fn task(id: u64, command: &str, stdin: &str) -> Task {
     let NewTask { requirements, history_key, exec, .. } = tasks[0].clone();
     let (submitted, path) = Default::default();
     let header = TaskHeader {
+        parent: None,
         id: Id(id),
         job: None,
         owner,

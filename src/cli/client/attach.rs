@@ -6,6 +6,7 @@ use std::{
         fd::{AsFd, AsRawFd},
         unix::net::UnixStream,
     },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,6 +31,13 @@ use crate::{
 };
 
 const CHUNK: usize = 256 * 1024;
+
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes of output this process has passed on.
+pub fn written() -> u64 {
+    WRITTEN.load(Ordering::Relaxed)
+}
 
 /// Relays until the socket closes, and tells `ended` of each attempt whose output is all out. Unless this fails,
 /// nothing has been lost, and the caller may attach again.
@@ -84,6 +92,7 @@ fn receive(socket: impl Read, mut ended: impl FnMut(u32)) -> Result<bool> {
         while let Ok(bytes @ [_, ..]) = payload.fill_buf() {
             let length = bytes.len();
             write_patiently(out, bytes)?;
+            WRITTEN.fetch_add(length as u64, Ordering::Relaxed);
             payload.consume(length);
         }
     }

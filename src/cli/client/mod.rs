@@ -3,6 +3,7 @@
 pub mod address;
 pub mod attach;
 pub mod outdated;
+pub mod pipeline;
 
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -23,9 +24,9 @@ use tokio::runtime::{Builder, Runtime};
 use self::address::{Address, is_absent};
 use super::{on_demand, render::output::note};
 use crate::{
-    model::{Code, MAX_REQUEST, Refusal},
+    model::{Code, Env, MAX_REQUEST, Refusal},
     protocol::{
-        api::{ATTACH_PROTOCOL, Failure},
+        api::{ATTACH_PROTOCOL, Failure, WAITER_HEADER},
         paths, revision,
     },
 };
@@ -40,17 +41,23 @@ pub fn code(error: &anyhow::Error) -> Option<Code> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
 }
 
+/// What identifies the task that this process is part of, if any.
+pub fn own_task() -> Option<String> {
+    std::env::var(Env::MARKER).ok().filter(|marker| !marker.is_empty())
+}
+
 #[derive(Clone)]
 pub struct Request {
     method: Method,
     path: String,
     body: Bytes,
     upgrade: bool,
+    waiter: Option<String>,
 }
 
 impl Request {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: revision::add(&path.into()), body: Bytes::new(), upgrade: false }
+        Self { method, path: revision::add(&path.into()), body: Bytes::new(), upgrade: false, waiter: None }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -84,6 +91,11 @@ impl Request {
         Self { upgrade: true, ..self }
     }
 
+    /// Inside a task, says that the task waits for the result.
+    pub fn awaited(self) -> Self {
+        Self { waiter: own_task(), ..self }
+    }
+
     /// Refuses a body that the daemon would, without sending it.
     pub fn within_limit(self) -> Result<Self> {
         if self.body.len() as u64 > MAX_REQUEST.0 {
@@ -98,6 +110,9 @@ impl Request {
             request = request.header(header::CONNECTION, "upgrade").header(header::UPGRADE, ATTACH_PROTOCOL);
         } else if !self.body.is_empty() {
             request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        if let Some(waiter) = &self.waiter {
+            request = request.header(WAITER_HEADER, waiter);
         }
         Ok(request.body(Full::new(self.body.clone()))?)
     }
@@ -274,9 +289,12 @@ impl Client {
 
     /// A daemon that crashed leaves its socket behind, and is started again. A daemon that was stopped is not.
     fn reconnect(&self) -> Result<Option<UnixStream>> {
+        // A daemon that one of its own tasks started would be slowed with that task, and ended as its leftover.
+        let is_its_task =
+            own_task().is_some() && std::env::var_os("DULY_SOCKET").is_some_and(|its| its == self.address.socket());
         match (self.address.connect(), &self.address) {
             (Ok(stream), _) => Ok(Some(stream)),
-            (Err(error), Address::Own(state)) if error.kind() == ErrorKind::ConnectionRefused => {
+            (Err(error), Address::Own(state)) if error.kind() == ErrorKind::ConnectionRefused && !is_its_task => {
                 on_demand::connect(state).map(Some)
             }
             (Err(error), _) if is_absent(&error) => Ok(None),

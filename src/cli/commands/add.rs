@@ -65,6 +65,7 @@ impl Submitting {
     pub fn send(self, client: &Client, request: Request) -> Result<Answer> {
         let request =
             if self.replace { request.query(&SubmitQuery { replace: true }) } else { request }.within_limit()?;
+        let request = if self.wait { request.awaited() } else { request };
         client.call(&request).map_err(|error| match error.is::<Lost>() {
             true => {
                 error.context("this may or may not have been accepted (see `duly ls`; a key makes it safe to repeat)")

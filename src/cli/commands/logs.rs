@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use super::{ls, why};
+use super::{ls, wait, why};
 use crate::{
     cli::{
         client::{Client, Lost, Request, Response, code},
@@ -50,6 +50,9 @@ pub struct Options {
 pub fn main(options: Options, client: &Client) -> Result<()> {
     // Fail at once if there is no daemon. From here on, a daemon that goes away is waited for.
     client.socket()?;
+    if options.follow {
+        wait::lend_meanwhile(client, options.id);
+    }
     let mut missing = 0;
     match print(client, options.id, &options, &mut missing) {
         Err(error) if code(&error) == Some(Code::IsJob) => job(client, &options, &mut missing),

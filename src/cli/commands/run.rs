@@ -17,7 +17,7 @@ use super::why;
 use crate::{
     cli::{
         args::{fields::TaskFlags, origin},
-        client::{Client, Request, Response, attach},
+        client::{Client, Request, Response, attach, pipeline},
         is_closed_pipe, print_error,
         render::{describe, output::note},
     },
@@ -139,23 +139,33 @@ fn fetch(client: &Client, id: Id, submitted_at: WallTime) -> Result<TaskView> {
     Ok(task)
 }
 
+/// Waits for the task to end. Meanwhile it tells the daemon how the pipeline stands, if there is one, ever less often.
 fn end_of(client: &Client, id: Id, submitted_at: WallTime) -> Result<TaskView> {
-    let ask = |request: Request| client.persist(|| Ok(request.clone()), Response::whole);
+    const LONGEST_INTERVAL: Duration = Duration::seconds(30);
     let task = || fetch(client, id, submitted_at);
     // To someone who is watching, a task in the queue looks like a command that hangs.
-    let mut timeout = io::stderr().is_terminal().then_some(Duration::SECOND);
-    while !ask(Request::post("/v1/wait").json(&Wait { ids: vec![id], timeout, since: None }))?
-        .parse::<Waited>()?
-        .finished
-    {
-        if timeout.take().is_some()
+    let mut should_explain = io::stderr().is_terminal();
+    let (mut pipes, mut interval) = (pipeline::own_pipes(), Duration::SECOND);
+    loop {
+        let (written, timeout) = (attach::written(), (should_explain || pipes.is_some()).then_some(interval));
+        let request =
+            Request::post("/v1/wait").json(&Wait { ids: vec![id], timeout, since: None, pipes: pipes.clone() });
+        if client.persist(|| Ok(request.clone()), Response::whole)?.parse::<Waited>()?.finished {
+            return task();
+        }
+        if std::mem::take(&mut should_explain)
             && let task = task()?
             && task.attempts.is_empty()
         {
             note!("duly: task {id} has not started. {}", why::explain(&task, WallTime::now()));
         }
+        if let Some(pipes) = &mut pipes {
+            pipeline::trace_inputs(&mut pipes.inputs);
+            pipes.is_input_empty = pipeline::is_input_empty();
+            pipes.is_output_full = pipeline::is_output_full() && attach::written() == written;
+        }
+        interval = LONGEST_INTERVAL.min(interval + interval);
     }
-    task()
 }
 
 /// Whether all of an attempt's output has been written. An attempt that never reached a runner sends no `End`.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cli::{
-        client::{Answer, Client, Request, Response},
+        client::{Answer, Client, Request, Response, own_task},
         render::{
             describe, output,
             output::{Format, note},
@@ -55,7 +55,7 @@ pub struct Options {
 pub fn main(Options { ids, since, timeout, format, .. }: Options, client: &Client) -> Result<ExitCode> {
     // Fail at once if there is no daemon. From here on, a daemon that goes away is waited for.
     client.socket()?;
-    let wait = Wait { ids, since: since.map(|duration| WallTime::now() - duration), timeout };
+    let wait = Wait { ids, since: since.map(|duration| WallTime::now() - duration), timeout, pipes: None };
     let answer = watch(client, &wait)?;
     if format.json {
         output::json(&answer)?;
@@ -66,6 +66,20 @@ pub fn main(Options { ids, since, timeout, format, .. }: Options, client: &Clien
 /// Waits for what has just been submitted.
 pub fn report_on(client: &Client, id: Id) -> Result<ExitCode> {
     conclude(client, &[id], watch(client, &Wait { ids: vec![id], ..Wait::default() })?.parse()?)
+}
+
+/// Inside a task, lends its CPUs until `id` has ended or this process exits.
+pub fn lend_meanwhile(client: &Client, id: Id) {
+    if own_task().is_some() {
+        // A wait with a timeout is not taken to hold up the task, which may be following a log on the side.
+        let wait = Wait { ids: vec![id], timeout: Some(Duration::DAY), ..Wait::default() };
+        let (client, request) = (client.clone(), Request::post("/v1/wait").json(&wait).awaited());
+        std::thread::spawn(move || while client.persist(|| Ok(request.clone()), is_unfinished).unwrap_or(false) {});
+    }
+}
+
+fn is_unfinished(response: Response) -> Result<bool> {
+    Ok(!response.whole()?.parse::<Waited>()?.finished)
 }
 
 /// The daemon's last answer: the tasks have ended, or the time is up.
@@ -82,7 +96,7 @@ fn watch(client: &Client, wait: &Wait) -> Result<Answer> {
             let overdue = wait.timeout.is_some_and(|timeout| Duration::from(started.elapsed()) > timeout + GRACE);
             ensure!(!overdue, "the time is up, and the daemon is not running");
             let timeout = left().into_iter().chain(redraw).min();
-            Ok(Request::post("/v1/wait").json(&Wait { timeout, ..wait.clone() }))
+            Ok(Request::post("/v1/wait").json(&Wait { timeout, ..wait.clone() }).awaited())
         };
         let answer = client.persist(request, Response::whole)?;
         let Waited { finished, tasks } = answer.parse()?;

@@ -13,10 +13,11 @@ use super::{
 use crate::{
     daemon::runners::link::{Address, Link},
     model::{
-        Caller, Code, Node, Offer, Operation, Owner, Refusal, Schedule, Selection, Settings, Submission, Task, Usage,
+        Caller, Code, Id, Node, Offer, Operation, Owner, Pipes, Refusal, Schedule, Selection, Settings, Submission,
+        Task, Usage,
     },
     protocol::runner::Report,
-    scheduler::{Accepted, TaskStatus},
+    scheduler::{Accepted, TaskStatus, Wait, WaitId},
 };
 
 /// A `Reply` is sent once all that the loop has decided by then is durable.
@@ -59,6 +60,7 @@ pub enum Command {
     RunSchedule {
         owner: Owner,
         name: String,
+        parent: Option<Id>,
         reply: Reply<Submitted>,
     },
     RemoveSchedule {
@@ -70,6 +72,21 @@ pub enum Command {
     Drain {
         node: Option<Node>,
         drained: bool,
+        reply: Reply<()>,
+    },
+    /// A task waits for others. The wait is refused if it could never end.
+    BeginWait {
+        id: WaitId,
+        owner: Owner,
+        wait: Wait,
+        reply: Reply<()>,
+    },
+    EndWait(WaitId),
+    /// An attached task's place in a pipeline.
+    SetPipes {
+        caller: Caller,
+        id: Id,
+        pipes: Pipes,
         reply: Reply<()>,
     },
     /// A question, which changes nothing.
@@ -149,9 +166,9 @@ impl Core {
                 let result = self.scheduler.pause_schedule(&owner, &name, paused, now);
                 self.answer(reply, result);
             }
-            Command::RunSchedule { owner, name, reply } => {
+            Command::RunSchedule { owner, name, parent, reply } => {
                 let ticket = self.ticket(Pending::Submission(reply));
-                self.scheduler.run_schedule(ticket, &owner, &name, now);
+                self.scheduler.run_schedule(ticket, &owner, &name, parent, now);
                 self.take_output();
             }
             Command::RemoveSchedule { owner, name, reply } => {
@@ -165,6 +182,15 @@ impl Core {
             Command::Drain { node, drained, reply } => {
                 self.scheduler.drain(node, drained);
                 self.answer(reply, Ok(()));
+            }
+            Command::BeginWait { id, owner, wait, reply } => {
+                let result = self.scheduler.begin_wait(id, &owner, wait);
+                self.answer(reply, result);
+            }
+            Command::EndWait(id) => self.scheduler.end_wait(id),
+            Command::SetPipes { caller, id, pipes, reply } => {
+                let result = self.scheduler.set_pipes(&caller, id, pipes, now);
+                self.answer(reply, result);
             }
             Command::Query(query) => {
                 if let Some(effect) = query(&mut self.view()) {

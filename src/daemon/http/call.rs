@@ -21,9 +21,10 @@ use super::{
 use crate::{
     daemon::event_loop::{Command, CoreView, mailbox::Reply},
     model::{
-        Caller, Code, Id, MAX_MEMORY, MAX_REQUEST, Refusal, Size, catch_panic, check_memory, document, parsed_json_size,
+        AttemptId, Caller, Code, Id, MAX_MEMORY, MAX_REQUEST, Refusal, Size, catch_panic, check_memory, document,
+        parsed_json_size,
     },
-    protocol::api::Failure,
+    protocol::api::{Failure, WAITER_HEADER},
     store,
     store::Store,
 };
@@ -72,6 +73,13 @@ impl Call {
 
     pub fn origin(&self) -> Option<Origin> {
         self.parts.extensions.get().cloned()
+    }
+
+    /// The attempt that the request claims to come from, and that will wait for the result.
+    pub fn waiter(&self) -> Result<Option<AttemptId>, Refusal> {
+        let Some(marker) = self.parts.headers.get(WAITER_HEADER) else { return Ok(None) };
+        let attempt = marker.to_str().ok().and_then(|marker| AttemptId::parse(marker.split_once('-')?.0));
+        attempt.map(Some).ok_or_else(|| Refusal::invalid("the header Duly-Waiter must be a task's DULY_TREE"))
     }
 
     pub fn require_admin(&self, to: &str) -> Result<(), Refusal> {

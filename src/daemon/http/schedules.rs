@@ -61,7 +61,8 @@ pub async fn run(mut call: Call) -> Answer {
     let (whose, named) = (owner.clone(), name.clone());
     let job = call.ask(move |core, _| Ok(core.queries().schedule(&whose, &named)?.0.submission.clone())).await?;
     let _reservation = call.app.storage.reserve(job.stored_size(), job.tasks.len()).await?;
-    let submitted = call.app.mailbox.request(|reply| Command::RunSchedule { owner, name, reply }).await?;
+    let parent = submit::parent(&call).await?.filter(|_| owner == call.caller().owner);
+    let submitted = call.app.mailbox.request(|reply| Command::RunSchedule { owner, name, parent, reply }).await?;
     submit::job_accepted(call, submitted.accepted).await
 }
 

@@ -39,6 +39,7 @@ pub async fn task(mut call: Call) -> Answer {
         Submission::task(owner, spec, false)
     });
     let submission = Submission { replace, ..submission.await? };
+    let submission = Submission { parent: parent(&call).await?, ..submission };
     let _reservation = call.app.storage.reserve(submission.stored_size(), 1).await?;
     let Submitted { accepted: Accepted { id, .. }, task } = send(&call.app, submission).await?;
     match task.map(|new| *new) {
@@ -54,6 +55,12 @@ pub async fn task(mut call: Call) -> Answer {
             )),
         },
     }
+}
+
+/// The caller's running task that makes this submission and will wait for it, if there is one.
+pub async fn parent(call: &Call) -> Result<Option<Id>, Refusal> {
+    let Some(attempt) = call.waiter()? else { return Ok(None) };
+    call.ask(move |core, caller| Ok(core.scheduler.running_task(attempt, &caller.owner))).await
 }
 
 /// A notify command may need the desktop or the mail server of the machine where it was given.
@@ -111,7 +118,7 @@ pub async fn read_job<T: Send + 'static>(
 pub async fn job(mut call: Call) -> Answer {
     let (SubmitQuery { replace }, owner) = (call.query()?, call.caller().owner.clone());
     let submission = match document(&mut call, owner).await? {
-        Document::Job(submission) => Submission { replace, ..submission },
+        Document::Job(submission) => Submission { replace, parent: parent(&call).await?, ..submission },
         Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
     };
     let new_tasks = submission.tasks.clone();

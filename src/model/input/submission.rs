@@ -36,6 +36,8 @@ pub struct Submission {
     /// Overwrite what has the same key, if it has not started.
     pub replace: bool,
     pub periodic: bool,
+    /// The running task that submits this, and will wait for it.
+    pub parent: Option<Id>,
     pub import: Option<Import>,
     pub footprint: Footprint,
 }
@@ -187,6 +189,7 @@ impl Submission {
             fingerprint,
             replace: false,
             periodic,
+            parent: None,
             import: None,
             footprint,
         })

@@ -33,6 +33,9 @@ pub struct TaskHeader {
     pub history_key: HistoryKey,
     /// The estimated run time of the longest chain in its job that starts with it.
     pub path: Duration,
+    /// The task that submitted it with `--wait`.
+    #[serde(default)]
+    pub parent: Option<Id>,
 }
 
 /// What a task asks for. Tasks mostly agree on this, and then share one copy.

@@ -4,10 +4,11 @@ mod cron;
 mod env;
 mod hours;
 mod id;
+mod pipes;
 mod process_limits;
 mod raw;
 mod text;
 mod time;
 mod units;
 
-pub use self::{cron::*, env::*, hours::*, id::*, process_limits::*, raw::*, text::*, time::*, units::*};
+pub use self::{cron::*, env::*, hours::*, id::*, pipes::*, process_limits::*, raw::*, text::*, time::*, units::*};

@@ -50,6 +50,10 @@ impl Attempts {
         }
     }
 
+    pub fn is_active(&self, id: AttemptId) -> bool {
+        self.active.get(&id.task).is_some_and(|attempt| attempt.id == id)
+    }
+
     pub fn is_connected(&self, node: &Node) -> bool {
         self.connected.contains_key(node)
     }

@@ -42,6 +42,7 @@ pub fn overwrite(
         after: dependencies(id, fields, regains_dependencies, lifecycle, now)?,
         history_key: new_task.history_key.in_job(entry.job(id)),
         path: entry.path,
+        parent: lifecycle.waits.children.parent(id, &lifecycle.tasks),
     };
 
     let is_relinked = regains_dependencies || lifecycle.graph.parents(id) != header.after;

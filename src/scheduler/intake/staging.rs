@@ -240,6 +240,7 @@ impl Staging {
             after,
             history_key: new_task.history_key.in_job(job),
             path: self.paths[index],
+            parent: self.submission.parent,
         }
     }
 }

@@ -67,6 +67,8 @@ pub struct Graph {
     pub edges_followed: usize,
     /// For a job, and for a task where it is shorter than the task's own.
     inherited: FxHashMap<Id, Duration>,
+    /// What tasks and jobs get from the running task that submitted them.
+    offers: FxHashMap<Id, Duration>,
     /// Tasks whose tolerance their dependencies have yet to hear of.
     to_propagate: IndexSet<Id, FxBuildHasher>,
     /// Tasks that have yet to hear of a change in what their job inherits.
@@ -243,6 +245,15 @@ impl Graph {
         self.reviews.insert(id);
     }
 
+    /// Gives a task or a job a tolerance to inherit from outside the graph, or takes that back.
+    pub fn offer(&mut self, id: Id, tolerance: Option<Duration>) {
+        _ = match tolerance {
+            Some(tolerance) => self.offers.insert(id, tolerance),
+            None => self.offers.remove(&id),
+        };
+        self.reviews.insert(id);
+    }
+
     /// The tolerance that a task passes on has changed, or it has begun or ceased to wait.
     pub fn reconsider(&mut self, id: Id) {
         let Some(dependent) = self.dependents.get(&id).filter(|dependent| dependent.obstacles.open > 0) else { return };
@@ -295,7 +306,8 @@ impl Graph {
         let (present, entry) = (self.inherited(id), tasks.get(id));
         let is_shorter =
             |offer: &Duration| entry.and_then(|entry| entry.requirements.within).is_none_or(|own| *offer < own);
-        let mut shortest = entry.and_then(|entry| self.inherited(entry.job(id)?)).filter(is_shorter);
+        let from_job = entry.and_then(|entry| self.inherited(entry.job(id)?));
+        let mut shortest = from_job.or(self.offers.get(&id).copied()).filter(is_shorter);
         let mut followed = 0;
         for edge in self.children(id).rev() {
             // A child that offers less than the present has said so itself, through `to_propagate`.

@@ -9,6 +9,7 @@ pub mod id_map;
 pub mod removal;
 pub mod tasks;
 pub mod timers;
+pub mod waits;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -23,6 +24,7 @@ use self::{
     removal::lose_dependency,
     tasks::Tasks,
     timers::{Due, Timers},
+    waits::Waits,
 };
 use super::{
     output::{Action, Metric, Output},
@@ -37,6 +39,7 @@ pub struct Lifecycle {
     pub tasks: Tasks,
     pub graph: Graph,
     pub timers: Timers,
+    pub waits: Waits,
     pub planner: Planner,
     pub out: Output,
     /// Tasks that a bulk operation has yet to reach. They are neither queued nor started meanwhile.
@@ -59,6 +62,7 @@ impl Lifecycle {
             tasks: Tasks::default(),
             graph: Graph::default(),
             timers: Timers::default(),
+            waits: Waits::default(),
             planner: Planner::new(settings),
             out: Output::default(),
             awaiting_operation: RoaringTreemap::new(),
@@ -111,6 +115,9 @@ impl Lifecycle {
             Some(at) if at > now.wall => self.timers.set_at(header.id, Some(at)),
             Some(at) if progress.state == State::Waiting => progress.since = progress.since.max(now.steady_of(at)),
             _ => {}
+        }
+        if let Some(parent) = header.parent.filter(|_| !progress.state.has_ended()) {
+            self.waits.children.add(header.job.unwrap_or(header.id), parent);
         }
         self.tasks.put(&header, progress);
         self.graph.declare(header.id, header.after);
@@ -241,11 +248,13 @@ impl Lifecycle {
             id,
             job: entry.job(id),
             owner: entry.owner.clone(),
-            requirements: match self.avoided.get(&id) {
-                Some(nodes) => {
-                    Arc::new(Requirements { avoid: nodes.clone(), ..Requirements::clone(&entry.requirements) })
-                }
-                None => entry.requirements.clone(),
+            requirements: match (self.avoided.get(&id), self.waits.children.extra_priority(id, &self.tasks)) {
+                (None, 0) => entry.requirements.clone(),
+                (nodes, extra) => Arc::new(Requirements {
+                    avoid: nodes.cloned().unwrap_or_default(),
+                    priority: entry.requirements.priority.saturating_add(extra),
+                    ..Requirements::clone(&entry.requirements)
+                }),
             },
             history_key: entry.history_key,
             path: entry.path,

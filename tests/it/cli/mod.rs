@@ -14,3 +14,4 @@ mod scheduling;
 pub mod shell;
 mod starting;
 mod streams;
+mod waiting;

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use serde_json::json;
 
 use super::rig::{Cluster, NAMES};
-use crate::harness::{Daemon, gate, until};
+use crate::harness::{Daemon, binary, gate, until};
 
 #[test]
 #[ignore = "needs etcd"]
@@ -48,6 +48,22 @@ fn tasks_spread_by_budget_and_a_lock_holds_across_nodes() {
     let locked = |node| json!({"command": "mkdir held && sleep 0.1 && rmdir held", "locks": ["db"], "node": node});
     let ids = [0, 1, 2, 0, 1, 2].map(|node| cluster.api(node).add(locked(NAMES[node])));
     assert!(api.wait(&ids).tasks.all_succeeded());
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_task_that_waits_lends_its_cpus_on_any_node_and_under_a_new_leader() {
+    let mut cluster = Cluster::start("");
+    let leader = cluster.leader(0);
+    let (api, name) = (cluster.api((leader + 1) % 3), NAMES[(leader + 1) % 3]);
+    let submit = |script: &str| format!("'{}' add --wait --cpus 2 --node {name} -c '{script}'", binary());
+    let script = format!("{} && {}", submit(&gate("open")), submit("true"));
+    let parent = api.add(json!({"command": script, "cpus": 2, "node": name}));
+    cluster.until_status(leader, "the child runs", |status| status.tasks[State::Running] == 2);
+    cluster.nodes[leader].end(SIGKILL);
+    cluster.until_status((leader + 1) % 3, "another leads", |_| true);
+    api.write("open", "");
+    assert_eq!(api.finished(parent).state, State::Succeeded);
 }
 
 #[test]

@@ -130,3 +130,35 @@ fn a_user_keeps_their_name_while_the_user_database_is_away_or_hangs() {
         shell(&format!("umount --lazy /etc/passwd; rm {stand_in}"));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn nobody_can_make_the_task_of_another_lend_or_take_in_a_child() {
+    let daemon = shared();
+    let holder = daemon.add(json!({ "command": "echo $DULY_TREE > tree; sleep 999", "cpus": 2 }));
+    let tree = daemon.until_lines("tree", 1).remove(0);
+    let claiming = |path: &str, body: serde_json::Value| {
+        let content_type = format!("application/json\r\nDuly-Waiter: {tree}");
+        daemon.try_send(&format!("POST {path}"), &content_type, body.to_string().as_bytes()).unwrap()
+    };
+    let other = as_user(NOBODY, || {
+        let other = claiming("/v1/tasks", json!({ "command": "true", "cwd": "/" })).ok::<TaskView>().id;
+        claiming("/v1/wait", json!({ "ids": [other], "timeout": "500ms" }));
+        daemon
+            .post("/v1/wait", json!({ "ids": [holder], "pipes": { "outputs": [1] } }))
+            .refused(403, "belongs to root");
+        daemon.post("/v1/wait", json!({ "ids": [other], "timeout": "0s", "pipes": { "inputs": [1] } }));
+        other
+    });
+    daemon.post("/v1/wait", json!({ "ids": [holder], "timeout": "200ms", "pipes": { "outputs": [1] } }));
+    assert_eq!(daemon.task(other).state, State::Queued);
+
+    // The same claim from the owner counts.
+    assert_eq!(claiming("/v1/wait", json!({ "ids": [other] })).status, 200);
+    assert_eq!((daemon.task(other).state, daemon.task(holder).state), (State::Succeeded, State::Running));
+    let later = json!({ "command": "true", "at": "1h" });
+    let later = as_user(NOBODY, || claiming("/v1/tasks", later).ok::<TaskView>().id);
+    daemon.post(&format!("/v1/tasks/{holder}/cancel"), json!({}));
+    daemon.finished(holder);
+    assert_eq!(daemon.task(later).state, State::Waiting);
+}
