@@ -44,7 +44,10 @@ export type Cause =
   | { cause: "share"; held: number; share: number }
   | { cause: "tier_limit"; max_cpus: Cpus }
   | { cause: "reserved" | "behind"; task: number }
-  | { cause: "paused"; by: number[] };
+  | { cause: "headroom" | "crowded" | "lending" }
+  | { cause: "outside"; cpus: Cpus }
+  | { cause: "paused"; by: number[]; outside: boolean }
+  | { cause: "slowed"; speed: number; by: number[]; outside: boolean };
 
 export type Reason = Cause & { expected_start: string | null; promotes_at: string | null };
 
@@ -147,6 +150,8 @@ export interface Machine extends Budgets {
   cgroups: boolean;
   running: number;
   peak: Cause | null;
+  slowed: number;
+  cpus_yielded: number;
   resources: Record<string, { budget: number; reserved: number }>;
 }
 

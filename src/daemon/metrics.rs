@@ -15,7 +15,7 @@ use nix::{
 use crate::{
     model::{Outcome, Queue, Size, State},
     protocol::api::Status,
-    scheduler::Metric,
+    scheduler::{Metric, planner::GaveWayTo},
 };
 
 const TASK_BUCKETS: &[f64] =
@@ -31,6 +31,7 @@ pub struct Metrics {
     attempts: [Counter; Outcome::ALL.len()],
     promotions: Counter,
     late: Counter,
+    slowdowns: [Counter; GaveWayTo::ALL.len()],
     notifications: [Counter; 2],
     waits: [Histogram; Queue::ALL.len()],
     runs: Histogram,
@@ -49,6 +50,9 @@ impl Metrics {
         };
         let attempts =
             |end: Outcome| registry.counter("duly_attempts_total", &[("outcome", end.name())], "Attempts that ended.");
+        let slowdowns = |to: GaveWayTo| {
+            registry.counter("duly_slowdowns_total", &[("to", to.name())], "Times that a task began to give way.")
+        };
         let told =
             |result| registry.counter("duly_notifications_total", &[("result", result)], "Runs of notify commands.");
         let waits = |queue: Queue| {
@@ -59,6 +63,7 @@ impl Metrics {
             attempts: Outcome::ALL.map(attempts),
             promotions: registry.counter("duly_promotions_total", &[], "Tasks moved to the urgent queue."),
             late: registry.counter("duly_tasks_late_total", &[], "Tasks that ran out of tolerance."),
+            slowdowns: GaveWayTo::ALL.map(slowdowns),
             notifications: ["failure", "success"].map(told),
             waits: Queue::ALL.map(waits),
             runs: registry.histogram("duly_run_seconds", &[], "Run time of attempts, pauses left out."),
@@ -78,7 +83,7 @@ impl Metrics {
             }
             Metric::Promoted => self.promotions.increment(1),
             Metric::Late => self.late.increment(1),
-            Metric::GaveWay { .. } => {}
+            Metric::GaveWay { to } => self.slowdowns[to as usize].increment(1),
         }
         self.upkeep();
     }
@@ -110,9 +115,12 @@ impl Metrics {
         }
         registry.gauge("duly_build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1.0, "The daemon's version.");
         let connected = status.nodes.iter().filter(|node| node.connected).count();
+        let (slowed, yielded) = status.giving_way();
         for (name, value, help) in [
             ("duly_cpus_budget", status.cpus_budget, "CPUs that tasks may reserve."),
             ("duly_cpus_reserved", status.cpus_reserved, "CPUs that running tasks hold."),
+            ("duly_cpus_yielded", yielded, "CPUs that slowed tasks have given up."),
+            ("duly_slowed_tasks", slowed.into(), "Tasks that are slowed or paused to make room."),
             ("duly_memory_budget_bytes", status.memory_budget_bytes as f64, "Memory that tasks may reserve."),
             ("duly_memory_reserved_bytes", status.memory_reserved_bytes as f64, "Memory that tasks hold."),
             ("duly_peak", status.peak.into(), "1 while deferrable tasks are held back."),
@@ -150,6 +158,8 @@ fn nodes(leaders: Option<&Status>) -> String {
             ("duly_node_peak", node.peak.is_some().into(), "1 while the node takes no deferrable tasks."),
             ("duly_node_cpus_budget", node.cpus_budget, "CPUs that tasks may reserve on the node."),
             ("duly_node_cpus_reserved", node.cpus_reserved, "CPUs that running tasks hold on the node."),
+            ("duly_node_cpus_yielded", node.cpus_yielded, "CPUs that slowed tasks have given up on the node."),
+            ("duly_node_slowed_tasks", node.slowed.into(), "Tasks on the node that are slowed or paused to make room."),
             ("duly_node_memory_budget_bytes", node.memory_budget_bytes as f64, "Memory that tasks may reserve there."),
             ("duly_node_memory_reserved_bytes", node.memory_reserved_bytes as f64, "Memory that tasks hold there."),
         ] {

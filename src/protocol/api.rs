@@ -270,6 +270,13 @@ pub struct Attention {
     pub late: u64,
 }
 
+impl Status {
+    /// How many tasks are giving way, and the CPUs that they have given up.
+    pub fn giving_way(&self) -> (u32, f64) {
+        self.nodes.iter().fold((0, 0.0), |(tasks, cpus), node| (tasks + node.slowed, cpus + node.cpus_yielded))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
     pub name: Node,
@@ -283,6 +290,12 @@ pub struct NodeView {
     pub memory_budget_bytes: u64,
     pub memory_reserved_bytes: u64,
     pub running: u32,
+    /// How many of those are slowed or paused to make room.
+    #[serde(default)]
+    pub slowed: u32,
+    /// The CPUs that they have given up.
+    #[serde(default)]
+    pub cpus_yielded: f64,
     /// Why it is at peak, if it is.
     pub peak: Option<crate::model::Cause>,
     pub resources: BTreeMap<String, ResourceView>,

@@ -61,6 +61,18 @@ check(
   ALWAYS_PEAK,
 );
 
+check("a slowed task says how much, and for whom", async ({ visit, see, duly }) => {
+  const batch = duly("add", "--cpus", "4", "--", "sleep", "999");
+  await visit(`tasks/${batch}`);
+  await see("header .running");
+  const urgent = duly("add", "--within", "1s", "--cpus", "2", "--", "sleep", "999");
+  await see(".note", `At 50% of its speed: gives way to task ${urgent}`);
+  await visit("tasks");
+  await see("td", "At 50% of its speed");
+  await visit("nodes");
+  await see(".card", "1 task, giving up 2 of the CPUs");
+});
+
 check("tasks are paged, filtered and searched by the daemon", async ({ page, visit, see, press, duly, submit }) => {
   duly("drain");
   submit({ tasks: Array.from({ length: 3000 }, (_, index) => ({ name: `part-${index}-end`, command: "true" })) });

@@ -7,7 +7,7 @@ use crate::{
         client::{Client, Request},
         render::{
             describe,
-            output::{Format, Table, joined, say},
+            output::{Format, Table, count, joined, say},
         },
     },
     model::{Cause, Counts, Size, State, WallTime, printable},
@@ -71,6 +71,9 @@ fn facts(status: &Status, client: &Client) -> Table {
         facts.field("backlog", format!("about {} of work", describe::seconds(status.backlog_seconds)));
     }
     facts.field("cpus", format!("{} of {} reserved", status.cpus_reserved, status.cpus_budget));
+    if let (tasks @ 1.., cpus) = status.giving_way() {
+        facts.field("slowed", format!("{}, giving up {cpus} of the CPUs", count(tasks, "task")));
+    }
     let (reserved, budget) = (Size(status.memory_reserved_bytes), Size(status.memory_budget_bytes));
     facts.field("memory", format!("{reserved} of {budget} reserved"));
     if let ([node], None) = (&status.nodes[..], &status.leader) {
@@ -94,7 +97,7 @@ fn nodes(status: &Status) -> Table {
         table.row([
             printable(node.name.as_str()).into_owned()
                 + if status.leader.as_ref() == Some(&node.name) { " (leads)" } else { "" },
-            node.running.to_string(),
+            node.running.to_string() + &joined((node.slowed > 0).then(|| format!(" ({} slowed)", node.slowed)), ""),
             format!("{}/{}", node.cpus_reserved, node.cpus_budget),
             format!("{}/{}", Size(node.memory_reserved_bytes), Size(node.memory_budget_bytes)),
             printable(&joined(resources, ", ")).into(),

@@ -82,10 +82,23 @@ fn remark(task: &TaskView, now: WallTime) -> String {
         [first, second, _, ..] => format!("{first}, {second}, …"),
         tasks => joined(tasks, ", "),
     };
+    let whom = |by: &[_], outside| match (by, outside) {
+        ([], true) => "other programs".into(),
+        ([], false) => "other tasks".into(),
+        (_, true) => format!("{} and other programs", some(by)),
+        (_, false) => some(by),
+    };
+    let since = |attempt: &AttemptView| format!("since {}", task.paused_at.unwrap_or(attempt.started_at).brief(now));
     match (task.state, task.attempts.last(), cause, task.start_by) {
-        (State::Running | State::Paused, Some(attempt), ..) => {
-            format!("since {}", task.paused_at.unwrap_or(attempt.started_at).brief(now))
+        (.., Some(Cause::Slowed { speed, by, outside }), _) => {
+            format!("at {:.0}% for {}", speed * 100.0, whom(by, *outside))
         }
+        (_, Some(attempt), Some(Cause::Paused { by, outside }), _) => {
+            format!("for {} {}", whom(by, *outside), since(attempt))
+        }
+        (_, Some(attempt), Some(Cause::Crowded), _) => format!("for memory {}", since(attempt)),
+        (.., Some(Cause::Lending), _) => "waits for other tasks".into(),
+        (State::Running | State::Paused, Some(attempt), ..) => since(attempt),
         (State::Succeeded, Some(attempt), ..) => format!("took {}", run_time(attempt, now)),
         (State::Failed, Some(attempt), ..) => outcome(attempt).unwrap_or_default(),
         (.., Some(Cause::At { until }), _) => format!("until {}", until.brief(now)),

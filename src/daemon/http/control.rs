@@ -96,7 +96,7 @@ fn describe(app: &App, core: &CoreView, caller: &Caller) -> Status {
 }
 
 fn node(core: &CoreView, status: NodeStatus) -> NodeView {
-    let NodeStatus { node, connected, capacity, reserved, running, resources_reserved, peak, .. } = status;
+    let NodeStatus { node, connected, capacity, reserved, running, slowed, yielded, resources_reserved, peak } = status;
     let hello = core.runners.get(&node).and_then(|runner| runner.session.as_ref()).map(|session| &session.hello);
     let resources = capacity.resources.into_iter().map(|(name, resource)| {
         let reserved = resources_reserved.get(&name).copied().unwrap_or(0);
@@ -113,6 +113,8 @@ fn node(core: &CoreView, status: NodeStatus) -> NodeView {
         memory_budget_bytes: capacity.memory.0,
         memory_reserved_bytes: reserved.memory.0,
         running,
+        slowed,
+        cpus_yielded: yielded.count(),
         peak,
         resources: resources.collect(),
         name: node,

@@ -44,7 +44,7 @@ macro_rules! named {
         }
     };
 }
-pub(in crate::model) use named;
+pub(crate) use named;
 
 named! {
     State {

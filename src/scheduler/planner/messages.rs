@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::model::{
     Capacity, Cause, Cpus, Duration, HistoryKey, Id, Node, Owner, Placement, Requirements, SteadyTime, Throttle, Usage,
+    named, suggestion,
 };
 
 /// A task that could start now, but for room.
@@ -82,14 +83,15 @@ pub struct Pace {
     pub delay: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GaveWayTo {
-    Urgent,
-    Due,
-    /// A task with less slack, or another owner's share.
-    Other,
-    /// Programs outside duly.
-    Outside,
+named! {
+    GaveWayTo {
+        Urgent = "urgent",
+        Due = "due",
+        /// A task with less slack, or another owner's share.
+        Other = "other",
+        /// Programs outside duly.
+        Outside = "outside",
+    }
 }
 
 #[derive(Clone, Debug)]

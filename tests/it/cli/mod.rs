@@ -3,6 +3,7 @@
 mod adding;
 mod changing;
 mod crontabs;
+mod giving_way;
 mod graphs;
 mod inheriting;
 mod listing;

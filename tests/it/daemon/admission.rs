@@ -129,3 +129,19 @@ fn a_paused_task_lets_go_of_a_file_lock_that_the_urgent_one_needs() {
     let urgent = daemon.add(json!({ "command": "touch go; flock lock true", "within": "1s" }));
     assert!(daemon.wait(&[slow, urgent]).tasks.all_succeeded());
 }
+
+#[test]
+fn the_metrics_say_who_gives_way_to_whom() {
+    let daemon = Daemon::start("");
+    let series = ["duly_slowed_tasks", "duly_cpus_yielded", "duly_slowdowns_total{to=\"urgent\"}"];
+    let batch = daemon.add(json!({ "command": gate("end"), "cpus": 2 }));
+    daemon.until_state(batch, State::Running);
+    assert_eq!(series.map(|name| daemon.metric(name)), [0.0; 3]);
+    let urgent = daemon.add(json!({ "command": gate("go"), "within": "1s", "cpus": 0.5 }));
+    daemon.until_state(urgent, State::Running);
+    assert_eq!(series.map(|name| daemon.metric(name)), [1.0, 0.5, 1.0]);
+    daemon.write("go", "");
+    daemon.finished(urgent);
+    assert_eq!(series.map(|name| daemon.metric(name)), [0.0, 0.0, 1.0]);
+    assert_eq!(daemon.metric("duly_slowdowns_total{to=\"outside\"}"), 0.0);
+}

@@ -1,4 +1,4 @@
-// Why a task is not running, and how its attempts ended, in words and with links.
+// Why a task is not running at full speed, and how its attempts ended, in words and with links.
 
 import { capital, clock, count, percent } from "../lib/format.js";
 import { taskLink, taskLinks } from "./basics.js";
@@ -14,6 +14,14 @@ const short = (what, { free, holders }) => [
   `Needs ${what}, with ${free} free`,
   holders.length > 0 && ["; the rest is held by ", links(holders)],
 ];
+
+/** @param {{by: number[], outside: boolean}} why */
+const beneficiaries = ({ by, outside }) =>
+  by.length > 0
+    ? [links(by), outside && ", and to programs outside duly"]
+    : outside
+      ? "programs outside duly"
+      : "other tasks";
 
 /** @param {Cause} why @returns {Child} */
 export function cause(why) {
@@ -70,8 +78,18 @@ export function cause(why) {
       return ["The free room is reserved for ", taskLink(why.task)];
     case "behind":
       return ["In line behind ", taskLink(why.task)];
+    case "headroom":
+      return "It would slow other tasks, and the last of the memory is kept for urgent ones";
+    case "outside":
+      return `Programs outside duly are using ${why.cpus} of the CPUs`;
     case "paused":
-      return why.by.length ? ["Its CPUs went to urgent ", links(why.by)] : "Resumes as soon as its CPUs are free";
+      return ["Gives way to ", beneficiaries(why)];
+    case "slowed":
+      return [`At ${percent(why.speed)} of its speed: gives way to `, beneficiaries(why)];
+    case "crowded":
+      return "Memory is running out, and it was still growing";
+    case "lending":
+      return "Waits for other tasks, and lends them its CPUs";
   }
 }
 

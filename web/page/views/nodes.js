@@ -47,6 +47,10 @@ function nodeCard(node, drainsAlone) {
     h("div", { class: "card-body" }, budgetMeters(node), resources),
     facts([
       ["running", plural(node.running, "task")],
+      [
+        "slowed",
+        node.slowed > 0 ? `${plural(node.slowed, "task")}, giving up ${node.cpus_yielded} of the CPUs` : "None",
+      ],
       ["peak", node.peak ? cause(node.peak) : "Off-peak"],
       ["limits by", node.cgroups ? "cgroups" : "process groups"],
     ]),
