@@ -184,7 +184,10 @@ impl Round<'_> {
                 self.rankings.0.remove(&node);
             }
         }
-        self.planner.reservations.push(reservation);
+        // A holder that waits for other tasks would never end if the room were kept from those.
+        if reservation.holders.iter().all(|holder| running[*holder].lending.is_none()) {
+            self.planner.reservations.push(reservation);
+        }
     }
 }
 

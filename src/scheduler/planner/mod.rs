@@ -234,6 +234,13 @@ impl Planner {
         self.running.update(id, now.steady, |task| task.lending = is_lending.then(|| task.lending.unwrap_or_default()));
     }
 
+    /// The first in line for each of a queued task's locks.
+    pub fn first_in_line(&self, id: Id) -> Vec<Id> {
+        let Some(task) = self.queues.get(id) else { return Vec::new() };
+        let account = self.queues.group_of(id).key.account;
+        self.queues.locks.waiting(account, &task.requirements.locks, 1).map(|head| head.id()).collect()
+    }
+
     /// A started task's slack.
     pub fn tolerance_left(&self, id: Id, now: Now) -> Option<Duration> {
         let task = self.running.get(id)?;

@@ -59,12 +59,22 @@ fn the_cpus_come_back_when_the_wait_ends_or_its_client_is_killed() {
 #[test]
 fn a_child_is_not_held_back_for_a_task_that_needs_its_parent_to_end() {
     check(
-        "$ duly add --cpus 2 --memory 3G --lock db -c 'gate go; duly add --wait --cpus 2 --memory 1G --lock log -- true'
+        "$ duly add --cpus 2 --memory 3G -c 'gate go; duly add --wait --cpus 2 --memory 1G -- true'; await is 1 running
          1
-         $ await is 1 running; duly add --within 1s --cpus 2 --memory 4G true; duly add --within 1s --lock db --lock log true
-         2
-         3
-         $ touch go; duly wait 1 2 3",
+         $ duly add --within 1s --cpus 2 --memory 4G true; touch go; duly wait 1 2
+         2",
+    );
+}
+
+#[test]
+fn a_wait_fails_if_its_child_is_in_line_behind_a_task_that_needs_the_lock_of_the_parent() {
+    check(
+        r#"$ duly add --lock db -c 'gate go; duly add --wait --lock log -- true'; await is 1 running
+           1
+           $ duly add --within 1s --lock db --lock log true; touch go; duly wait 2; duly logs 1
+           2
+           3
+           duly: task 1 would wait for ever: task 2 cannot start while task 1 holds the lock "db"; …"#,
     );
 }
 

@@ -53,7 +53,7 @@ pub fn find(waiter: Id, awaited: &[Id], lifecycle: &Lifecycle) -> Option<Deadloc
 type Needed = IndexSet<Id, FxBuildHasher>;
 
 /// These tasks and jobs, and all that must end before they can.
-fn needed_by(awaited: &[Id], Lifecycle { tasks, graph, waits, .. }: &Lifecycle) -> Needed {
+fn needed_by(awaited: &[Id], Lifecycle { tasks, graph, waits, planner, .. }: &Lifecycle) -> Needed {
     let mut needed = Needed::from_iter(awaited.iter().copied().take(SEARCH_BOUND));
     let (mut next, mut edges_left) = (0, SEARCH_BOUND);
     while let Some(&id) = needed.get_index(next).filter(|_| edges_left > 0) {
@@ -68,6 +68,7 @@ fn needed_by(awaited: &[Id], Lifecycle { tasks, graph, waits, .. }: &Lifecycle) 
                 endless.copied().chain(waits.pipelines.awaited(id, tasks)).take(edges_left).collect()
             }
             Some(state) if state.has_ended() => Vec::new(),
+            Some(State::Queued) => planner.first_in_line(id).into_iter().take(edges_left).collect(),
             Some(_) => graph.parents(id).iter().map(|edge| edge.task).take(edges_left).collect(),
         };
         (next, edges_left) = (next + 1, edges_left - direct.len());
