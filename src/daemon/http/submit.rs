@@ -77,7 +77,7 @@ fn pin_at_origin(spec: &mut TaskSpec, origin: Option<&Origin>) {
 }
 
 pub enum Document {
-    Job(Submission),
+    Job(Box<Submission>),
     Schedule(Box<Schedule>),
 }
 
@@ -93,7 +93,7 @@ pub async fn document(call: &mut Call, owner: Owner) -> Result<Document, Refusal
         }
         match spec.schedule {
             Some(_) => Schedule::new(owner, spec.into()).map(|schedule| Document::Schedule(schedule.into())),
-            None => Submission::job(owner, spec, false).map(Document::Job),
+            None => Submission::job(owner, spec, false).map(|job| Document::Job(job.into())),
         }
     })
     .await
@@ -118,7 +118,7 @@ pub async fn read_job<T: Send + 'static>(
 pub async fn job(mut call: Call) -> Answer {
     let (SubmitQuery { replace }, owner) = (call.query()?, call.caller().owner.clone());
     let submission = match document(&mut call, owner).await? {
-        Document::Job(submission) => Submission { replace, parent: parent(&call).await?, ..submission },
+        Document::Job(submission) => Submission { replace, parent: parent(&call).await?, ..*submission },
         Document::Schedule(schedule) => return schedules::put(call, *schedule).await,
     };
     let new_tasks = submission.tasks.clone();
