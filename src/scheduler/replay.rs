@@ -175,6 +175,8 @@ impl Replay {
         self.sample();
         self.scheduler.pass(self.now);
         self.passes += 1;
+        #[cfg(test)]
+        assert!(self.passes < 200 * (self.traces.len() as u64 + 100), "the scheduler never comes to rest");
         self.act()?;
         // The pass may have queued the first deferrable task, which waits for a sample.
         let unsampled = !self.sampled.1 && self.queries().wants_load();

@@ -12,6 +12,17 @@ pub struct Demand<'a> {
     pub needs: &'a [(String, u32)],
 }
 
+impl Demand<'_> {
+    /// Whether this has some of the memory or of the resource that `other` is short of.
+    pub fn holds(self, shortage: Shortage, other: Demand) -> bool {
+        match shortage {
+            Shortage::Memory => self.memory > Size::ZERO,
+            Shortage::Resource(index) => self.needs.iter().any(|(name, _)| *name == other.needs[index].0),
+            Shortage::Cpus | Shortage::Slots => false,
+        }
+    }
+}
+
 /// The first budget that a demand does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {

@@ -31,7 +31,9 @@ pub struct Machine {
     /// How many of its tasks are slowed, and the CPUs that they have given up.
     pub slowed: u32,
     pub yielded: Cpus,
-    /// Running and paused.
+    /// How many of its tasks are restartable.
+    pub restartable: u32,
+    /// Its started tasks, whether running or paused.
     pub tasks: BTreeSet<Id>,
     /// Those that the runner has paused because memory is running out.
     pub crowded: BTreeSet<Id>,

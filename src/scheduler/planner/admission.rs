@@ -10,6 +10,7 @@ use super::{
     Decision, Planner,
     check::{AdmissionCheck, Grant, Obstacle, Rankings},
     constants::{MOST_PER_PASS, MOST_RESERVATIONS, TOP_K},
+    grants::Ranked,
     group::{GroupId, Head},
     queues::SizeKey,
     rank::{Band, Rank, Urgency},
@@ -33,7 +34,7 @@ struct Turn {
     usage: [u64; 2],
     head: Head,
     account: AccountId,
-    /// The last of the owner's groups of each urgency that has been passed.
+    /// For each urgency, the last of the owner's groups that has been skipped.
     passed: [Option<Head>; Urgency::COUNT],
 }
 
@@ -55,7 +56,7 @@ impl Turns {
         self.next.peek().map(|turn| turn.0.head)
     }
 
-    /// Goes on from the task that `peek` gave. If that is still queued, the rest of its group is passed too.
+    /// Moves past the task that `peek` gave. If that task was refused, the rest of its group is skipped too.
     pub fn advance(&mut self, planner: &Planner) {
         let Some(Reverse(turn)) = self.next.pop() else { return };
         let Turn { head, account, mut passed, .. } = *turn;
@@ -168,36 +169,47 @@ impl Round<'_> {
 
     /// Keeps room for a task that was refused. If it is due, the tasks that hold what it needs are hurried or stopped.
     fn reserve(&mut self, id: Id, obstacle: Obstacle) {
-        let Obstacle::Short(node, _) = obstacle else { return };
+        let Obstacle::Short(mut node, _) = obstacle else { return };
         if self.planner.reservations.len() == MOST_RESERVATIONS {
             return;
         }
         let check = AdmissionCheck::new(self.planner, id, self.now);
+        if let Some((chosen, to_stop)) = check.preemption(&self.planner.reservations, &mut self.rankings) {
+            node = chosen;
+            for other in to_stop {
+                self.planner.running.update(other, self.now, |task| task.is_preempted = true);
+                self.planner.decisions.push(Decision::Preempt(other));
+                self.planner.queues.note_preemption(id, self.now);
+            }
+        }
+        let check = AdmissionCheck::new(self.planner, id, self.now);
         let reservation = Reservation::new(&check, node, &mut self.rankings);
-        let (is_due, Planner { running, queues, decisions, .. }) = (check.group.urgency.is_due(), &mut *self.planner);
-        for &holder in reservation.holders.iter().filter(|_| is_due) {
-            if reservation.can_preempt && !running[holder].is_preempted {
-                running.update(holder, self.now, |task| task.is_preempted = true);
-                decisions.push(Decision::Preempt(holder));
-            } else if !running[holder].awaited_by.is_some_and(|waiter| queues.is_due(waiter)) {
+        // A holder that can be stopped is not hurried: that would make it due, and safe from being stopped.
+        let hurries = |holder: &&Ranked| check.group.urgency.is_due() && !check.may_stop(holder);
+        let to_hurry = Vec::from_iter(reservation.holders.iter().filter(hurries).map(|holder| holder.id));
+        let Planner { running, queues, reservations, .. } = &mut *self.planner;
+        for holder in to_hurry {
+            if !running[holder].awaited_by.is_some_and(|waiter| queues.is_due(waiter)) {
                 running.update(holder, self.now, |task| task.awaited_by = Some(id));
                 self.rankings.0.remove(&node);
             }
         }
         // A holder that waits for other tasks would never end if the room were kept from those.
-        if reservation.holders.iter().all(|holder| running[*holder].lending.is_none()) {
-            self.planner.reservations.push(reservation);
+        let waits = |holder: &Ranked| running[holder.id].lending.is_some() && !running[holder.id].is_preempted;
+        if !reservation.holders.iter().any(waits) {
+            reservations.push(reservation);
         }
     }
 }
 
-/// A task with slack whose room this start would keep for too long, so that it has to go first.
+/// A queued task with slack that this start would make late, by holding its room past its latest start. Admission
+/// promotes that task, so that it goes first.
 fn endangered(check: &AdmissionCheck, grant: Grant, rankings: &mut Rankings) -> Option<Id> {
     let (planner, now) = (check.planner, check.now);
     if check.group.urgency.is_due() || check.task.requirements.restartable {
         return None;
     }
-    // Off-peak a promotion costs nothing, so a task of which nothing is known gets no benefit of the doubt.
+    // A task with no estimate is taken to run long, except at peak, when a needless promotion would add to the load.
     let is_peak = || planner.defers(&planner.running.nodes[grant.node], now);
     let outlasts = |deadline| check.longest_run().map_or_else(|| !is_peak(), |run| now + run > deadline);
     let demand = Demand { cpus: grant.cpus, ..check.demand(grant.node) };

@@ -68,6 +68,9 @@ impl Allocations {
                 add(&mut machine.yielded, task.placement.cpus - granted);
                 machine.slowed = if present { machine.slowed + 1 } else { machine.slowed - 1 };
             }
+            if task.requirements.restartable {
+                machine.restartable = if present { machine.restartable + 1 } else { machine.restartable - 1 };
+            }
             toggle(&mut machine.tasks, id, present);
             toggle(&mut machine.crowded, id, present && task.is_crowded);
             for (name, items) in &task.placement.items {

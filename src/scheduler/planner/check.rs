@@ -115,7 +115,8 @@ impl<'a> AdmissionCheck<'a> {
         rankings.0.entry(node).or_insert_with(|| self.planner.ranked(node, self.now).into()).clone()
     }
 
-    /// What its owner stated counts for more here than what was learned, since others pay for an error.
+    /// How long it may hold its room: its `estimate`, else its `cap`, else what was learned. The cap comes before
+    /// what was learned, since other tasks pay for an error.
     pub fn longest_run(&self) -> Option<Duration> {
         self.task.requirements.cap.filter(|_| self.task.requirements.estimate.is_none()).or(self.expected.rough_run)
     }
@@ -151,7 +152,7 @@ impl<'a> AdmissionCheck<'a> {
         }
         let is_displaced = machine.free() <= machine.gauge.displaced && machine.gauge.displaced > Cpus::ZERO;
         if urgency == Urgency::Deferrable && is_displaced && machine.held.cpus.min(demand.cpus) > Cpus::ZERO {
-            // It may still take the place of a task with more slack.
+            // Outside programs use all the free CPUs, so it starts only in the place of a task with more slack.
             let ahead: Cpus = self.ranked(node, rankings).iter().map(|other| self.cannot_take(other)).sum();
             if ahead > Cpus::ZERO && ahead + machine.gauge.displaced >= machine.capacity.cpus {
                 return Err(Obstacle::Outside(node));
@@ -160,9 +161,9 @@ impl<'a> AdmissionCheck<'a> {
         if self.takes_headroom(node, demand) {
             return Err(Obstacle::Headroom);
         }
-        let delays = |demand| reservations.iter().find(|kept| kept.node == node && !kept.allows(self, demand));
-        if let Some(reservation) = delays(demand) {
-            return Err(Obstacle::Reserved(reservation.task));
+        let delays = |demand| self.delays(reservations, node, demand);
+        if let Some(task) = delays(demand) {
+            return Err(Obstacle::Reserved(task));
         }
         // A task that states no CPUs gets as many of the free ones as it used before.
         let account = &self.planner.running.shares[self.group.account];
@@ -189,6 +190,11 @@ impl<'a> AdmissionCheck<'a> {
             return Err(Obstacle::Tier);
         }
         Ok(machine.capacity.cpus - ranked.iter().map(|other| self.cannot_take(other)).sum())
+    }
+
+    /// The task whose reservation this one would break by starting.
+    pub fn delays(&self, reservations: &[Reservation], node: usize, demand: Demand) -> Option<Id> {
+        reservations.iter().find(|kept| kept.node == node && !kept.allows(self, demand)).map(|kept| kept.task)
     }
 
     fn takes_headroom(&self, node: usize, demand: Demand) -> bool {

@@ -52,8 +52,8 @@ impl Planner {
     /// For the start of one queued task, if it is near enough to the front for a forecast to mean anything.
     pub fn forecast_of(&self, id: Id, now: Now) -> Option<Forecast> {
         let (task, groups) = (self.queues.get(id)?, self.first_groups(FORECAST_GROUPS, now.steady));
-        let (mut forecast, each) = (self.copy(now), FORECAST_TASKS / groups.len().max(1));
         groups.contains(&task.group).then_some(())?;
+        let (mut forecast, each) = (self.copy(now), FORECAST_TASKS / groups.len());
         for group in groups {
             let tasks = &self.queues[group].tasks;
             let sample = Vec::from_iter(tasks.iter().map(|key| key.id).take_while(|other| *other != id).take(each));

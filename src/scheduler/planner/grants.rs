@@ -21,6 +21,7 @@ pub struct Ranked {
     pub urgency: Urgency,
     pub account: AccountId,
     pub wanted: Cpus,
+    /// The CPUs that no other task may take from it.
     pub least: Cpus,
 }
 
@@ -87,11 +88,14 @@ impl Planner {
         self.end_long_pauses(node, now);
         self.allow_for_floors(node, now);
         let ranked = self.ranked(node, now);
+        // Found once, since one wide task may slow a thousand.
+        let mut beneficiary = None;
         for (task, granted) in ranked.iter().zip(self.divide(node, &ranked)) {
             let old = &self.running[task.id];
             let throttle = (granted < task.wanted).then_some(granted);
             if throttle != old.throttle {
-                let gave_way_to = old.throttle.is_none().then(|| self.beneficiary(task, &ranked));
+                let gave_way_to =
+                    old.throttle.is_none().then(|| *beneficiary.get_or_insert_with(|| self.beneficiary(task, &ranked)));
                 self.running.update(task.id, now, |task| {
                     task.throttle = throttle;
                     task.paused_at = (throttle == Some(Cpus::ZERO)).then_some(now);
@@ -113,31 +117,49 @@ impl Planner {
         if !machine.connected {
             return ranked.iter().map(|task| task.wanted).collect();
         }
-        let is_spare = |task: &Ranked| task.urgency == Urgency::Deferrable;
-        let mut free = machine.capacity.cpus - ranked.iter().map(|task| task.least).sum();
+        let mut grants = self.floors(node, ranked);
+        let mut free = machine.capacity.cpus - grants.iter().copied().sum();
+        let mut allowances = BTreeMap::new();
+        for (task, floor) in ranked.iter().zip(&grants) {
+            *allowances.entry(task.account).or_insert_with(|| self.allowance(task.account, ranked)) -= *floor;
+        }
+        let mut raise = |task: &Ranked, grant: &mut Cpus, most: Cpus| {
+            let allowance = allowances.get_mut(&task.account).expect("it was just entered");
+            let extra = most.min(free).min(*allowance);
+            let extra = if *grant + extra < task.wanted.scaled(TRICKLE) { Cpus::ZERO } else { extra };
+            (free, *allowance, *grant) = (free - extra, *allowance - extra, *grant + extra);
+            extra
+        };
+        // Admission keeps no room for what a task is owed after `max_pause`, so that comes out of what floors leave.
+        for (task, grant) in ranked.iter().zip(&mut grants) {
+            raise(task, grant, task.least - *grant);
+        }
         // Programs outside duly rank just ahead of the tasks with slack to spare.
+        let is_spare = |task: &Ranked| task.urgency == Urgency::Deferrable;
+        let ahead = ranked.iter().zip(&grants).map(|(task, grant)| if is_spare(task) { *grant } else { task.wanted });
         let mut free_for_spare = match machine.gauge.displaced {
             Cpus::ZERO => Cpus::MAX,
-            displaced => {
-                free - displaced
-                    - ranked.iter().filter(|task| !is_spare(task)).map(|task| task.wanted - task.least).sum()
+            displaced => machine.capacity.cpus - displaced - ahead.sum(),
+        };
+        for (task, grant) in ranked.iter().zip(&mut grants) {
+            if is_spare(task) {
+                free_for_spare -= raise(task, grant, (task.wanted - *grant).min(free_for_spare));
+            } else {
+                raise(task, grant, task.wanted - *grant);
             }
-        };
-        let mut allowances = BTreeMap::new();
-        let grant = |task: &Ranked| {
-            let allowance = allowances.entry(task.account).or_insert_with(|| {
-                let owned = ranked.iter().filter(|other| other.account == task.account);
-                self.allowance(task.account, ranked) - owned.map(|other| other.least).sum()
-            });
-            let room = free.min(*allowance).min(if is_spare(task) { free_for_spare } else { Cpus::MAX });
-            let extra = Some((task.wanted - task.least).min(room))
-                .filter(|extra| task.least + *extra >= task.wanted.scaled(TRICKLE));
-            let extra = extra.unwrap_or_default();
-            (free, *allowance) = (free - extra, *allowance - extra);
-            free_for_spare -= if is_spare(task) { extra } else { Cpus::ZERO };
-            task.least + extra
-        };
-        ranked.iter().map(grant).collect()
+        }
+        grants
+    }
+
+    /// What each task keeps whatever its rank. Admission leaves room for that, but the budget may shrink, and a task
+    /// may want its CPUs back after lending them or after a pause for memory. The half speeds are then cut alike.
+    fn floors(&self, node: usize, ranked: &[Ranked]) -> Vec<Cpus> {
+        let floors = Vec::from_iter(ranked.iter().map(|task| self.running[task.id].floor_under(&self.settings)));
+        let tasks = || floors.iter().zip(ranked).map(|(floor, task)| (*floor, floor.keeps(task.wanted)));
+        let sum = |of: Floor| tasks().filter(|(floor, _)| *floor == of).map(|(_, cpus)| cpus).sum::<Cpus>();
+        let (room, halves) = (self.running.nodes[node].capacity.cpus - sum(Floor::Full), sum(Floor::Half));
+        let cut = |cpus: Cpus| Cpus((u64::from(cpus.0) * u64::from(room.0) / u64::from(halves.0)) as u32);
+        tasks().map(|(floor, cpus)| if floor == Floor::Half && halves > room { cut(cpus) } else { cpus }).collect()
     }
 
     /// A task that has been at a trickle for `max_pause` keeps half its speed for as long again.
@@ -149,7 +171,7 @@ impl Planner {
         }
     }
 
-    /// A task that cannot have all its CPUs back has to become due sooner.
+    /// Other tasks' floors may keep a task from full speed even when it is due. It then has to become due sooner.
     fn allow_for_floors(&mut self, node: usize, now: SteadyTime) {
         let least = |task: &Started| task.least_cpus(&self.settings, now);
         let free = self.running.nodes[node].capacity.cpus - self.running.on(node).map(|(_, task)| least(task)).sum();
@@ -178,7 +200,7 @@ impl Planner {
             - self.running.shares[task.account].max_cpus.unwrap_or(Cpus::MAX);
         let mut to_explain = excess.max(over_tier).min(task.wanted());
         let mut ahead = Vec::from_iter(ranked.iter().take_while(|other| other.id != slowed));
-        // With none ahead, it has lost its CPUs to what the others must keep.
+        // If it ranks first, it has lost its CPUs to the floors of the others.
         if ahead.is_empty() {
             ahead.extend(ranked.iter().filter(|other| other.id != slowed && other.least > Cpus::ZERO));
         }

@@ -32,6 +32,8 @@ pub struct Queued {
     pub estimate: Duration,
     pub group: GroupId,
     pub warned: bool,
+    /// When it first had restartable tasks stopped, or `MAX`.
+    pub preempted_at: SteadyTime,
 }
 
 /// The tasks of a group are served in order, and if the first cannot start, neither can the others.

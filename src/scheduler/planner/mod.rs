@@ -4,6 +4,7 @@
 //!
 //! 1. `aging` promotes the tasks in the `queues` that have become due.
 //! 2. `admission` starts the top K that `check` lets in, and makes a `reservation` for those that do not fit yet.
+//!    For a due task, `preemption` may stop restartable ones.
 //! 3. `grants` divides each node's CPUs among its tasks, and so slows those that rank last.
 //!
 //! The planner knows only tasks that are queued or started. It changes no task itself, but returns `Decision`s.
@@ -20,6 +21,7 @@ mod group;
 mod locks;
 mod messages;
 mod nodes;
+mod preemption;
 mod queues;
 mod rank;
 mod reservation;
@@ -75,14 +77,14 @@ pub struct Planner {
     assumed: BTreeMap<Id, Expectation>,
     /// What has been decided since the last pass returned.
     decisions: Vec<Decision>,
-    /// Those of the last round of admission, the strongest first.
+    /// The reservations that the last pass made, the strongest first.
     reservations: Vec<Reservation>,
 
     /// When the work ahead promotes a task, for each resource.
     promotions: PriorityQueue<Resource, Reverse<SteadyTime>, FxBuildHasher>,
     /// When a slowed task's claim changes, for each node.
     regrants: PriorityQueue<usize, Reverse<SteadyTime>, FxBuildHasher>,
-    /// When the last pass wanted the next, for any other reason.
+    /// When a peak may begin or end. It is due at once if admission stopped at its bound.
     wake: Option<SteadyTime>,
 
     calendar: Calendar,
@@ -194,7 +196,18 @@ impl Planner {
             told: if within.is_some() { late } else { warned },
         };
         let (job, origin, estimate) = (job.unwrap_or(id), since - delay, Duration::ZERO);
-        let task = Queued { requirements, history_key, job, path, since, origin, estimate, group: 0, warned };
+        let task = Queued {
+            requirements,
+            history_key,
+            job,
+            path,
+            since,
+            origin,
+            estimate,
+            group: 0,
+            warned,
+            preempted_at: SteadyTime::MAX,
+        };
         if !is_deferrable(&task.requirements, &self.settings) {
             key.urgency = aging::urgency_at(&key, &task, &self.settings, now.steady);
         } else if !self.wants_load() {

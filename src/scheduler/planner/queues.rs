@@ -140,6 +140,10 @@ impl Queues {
         self.tasks.get_mut(id).is_some_and(|task| !std::mem::replace(&mut task.warned, true))
     }
 
+    pub fn note_preemption(&mut self, id: Id, now: SteadyTime) {
+        self.tasks.get_mut(id).into_iter().for_each(|task| task.preempted_at = task.preempted_at.min(now));
+    }
+
     pub fn set_lock_holder(&mut self, account: AccountId, names: &[String], id: Id, holds: bool) {
         self.locks.set_holder(account, names, id, holds);
         self.pass_turn(account, names);

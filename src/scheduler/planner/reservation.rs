@@ -1,4 +1,6 @@
-//! Room that is kept for a task that does not fit yet, out of what it could not take back when its time comes.
+//! Room that is kept for a task that does not fit yet.
+//!
+//! Only what the task could not take back needs keeping: memory, resources, and the CPUs of other tasks' floors.
 
 use super::{
     check::{AdmissionCheck, Rankings},
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{Cpus, Duration, Id, Size, SteadyTime},
-    scheduler::capacity::demand::{Demand, Held, Shortage},
+    scheduler::capacity::demand::{Demand, Held},
 };
 
 #[derive(Clone, Debug)]
@@ -24,9 +26,7 @@ pub struct Reservation {
     /// Only urgent tasks are in its way.
     is_behind_urgent: bool,
     /// The tasks whose memory or resources it waits for.
-    pub holders: Vec<Id>,
-    /// Those are all restartable, and it may stop them.
-    pub can_preempt: bool,
+    pub holders: Vec<Ranked>,
 }
 
 impl Reservation {
@@ -44,37 +44,25 @@ impl Reservation {
             let cpus = if will_be_due { other.least } else { check.cannot_take(other) };
             Demand { cpus, ..planner.running[other.id].demand() }
         };
-        let may_stop = |other: &Ranked| {
-            let is_fair =
-                check.share != Share::Over || other.account == check.group.account || other.urgency.has_slack();
-            let is_weaker = urgency.is_due() && other.urgency > urgency && other.rank > check.rank;
-            planner.running[other.id].requirements.restartable && is_weaker && is_fair
-        };
         let ranked = check.ranked(node, rankings);
         let mut then = Held::default();
         ranked.iter().for_each(|other| then.add(kept(other)));
         let remaining = |other: &Ranked| match &planner.running[other.id] {
-            task if task.is_preempted => (Duration::ZERO, 0),
-            _ if may_stop(other) => (Duration::ZERO, 1),
-            task => (task.remaining(now), 2),
+            task if task.is_preempted => Duration::ZERO,
+            task => task.remaining(now),
         };
         let mut ends = Vec::from_iter(ranked.iter().rev().map(|other| (remaining(other), other)));
         ends.sort_by_key(|(remaining, _)| *remaining);
 
         let mut at = if will_be_due { now.max(check.key.latest_start - lead(&planner.settings)) } else { now };
-        let (mut holders, mut can_preempt, mut is_behind_urgent) = (Vec::new(), true, true);
-        for ((remaining, _), other) in ends {
+        let (mut holders, mut is_behind_urgent) = (Vec::new(), true);
+        for (remaining, other) in ends {
             let (shortage, held) = (then.shortage(demand, capacity), kept(other));
-            let holds = match shortage {
-                Some(Shortage::Memory) => held.memory > Size::ZERO,
-                Some(Shortage::Resource(index)) => held.needs.iter().any(|(name, _)| *name == demand.needs[index].0),
-                Some(Shortage::Cpus | Shortage::Slots) => false,
-                None if now + remaining > at => break,
-                None => false,
-            };
-            if holds {
-                holders.push(other.id);
-                can_preempt &= may_stop(other);
+            if shortage.is_none() && now + remaining > at {
+                break;
+            }
+            if shortage.is_some_and(|shortage| held.holds(shortage, demand)) {
+                holders.push(*other);
             }
             is_behind_urgent &= shortage.is_none() || other.urgency == Urgency::Urgent;
             at = at.max(now + remaining);
@@ -82,7 +70,7 @@ impl Reservation {
         }
         then.add(demand);
         let has_no_deadline = urgency == Urgency::NoDeadline;
-        Self { task: check.key.id, node, at, then, has_no_deadline, is_behind_urgent, holders, can_preempt }
+        Self { task: check.key.id, node, at, then, has_no_deadline, is_behind_urgent, holders }
     }
 
     /// What another task would keep from this one, unless it will have ended in time.

@@ -65,6 +65,7 @@ pub struct Started {
     pub throttle: Option<Cpus>,
     /// The runner has paused it because memory is running out.
     pub is_crowded: bool,
+    /// The runner has done so at least once.
     pub was_crowded: bool,
     /// While it is blocked in duly itself: the CPUs that it still uses.
     pub lending: Option<Cpus>,
@@ -165,10 +166,14 @@ impl Started {
         Demand { cpus: self.wanted(), memory: self.memory, needs: &self.requirements.needs }
     }
 
-    /// The CPUs that nothing can take from it now.
+    /// A task that is lending has given up all that it can.
+    pub fn floor_under(&self, settings: &Settings) -> Floor {
+        if self.lending.is_some() { Floor::Full } else { self.floor.under(settings) }
+    }
+
+    /// The CPUs that no other task may take from it now.
     pub fn least_cpus(&self, settings: &Settings, now: SteadyTime) -> Cpus {
-        match self.floor.under(settings) {
-            _ if self.lending.is_some() => Floor::Full,
+        match self.floor_under(settings) {
             Floor::Trickle if now < self.protected_until => Floor::Half,
             floor => floor,
         }
@@ -186,7 +191,7 @@ impl Started {
         expected.min(self.requirements.cap.unwrap_or(Duration::MAX)) - worked
     }
 
-    /// The slack at which it becomes due.
+    /// The slack at which it becomes due. That is larger while it runs, so that it is not paused only to resume soon.
     fn lead(&self, settings: &Settings) -> Duration {
         Duration((lead(settings) + self.slowdown).0.saturating_mul(if self.speed() > 0.0 { INERTIA } else { 1 }))
     }

@@ -1,5 +1,5 @@
 //! A task's way through its states. Every change of state goes through `set`, which keeps the table, the graph, the
-//! policy and the store in step.
+//! planner and the store in step.
 
 pub mod budget;
 pub mod cycles;

@@ -17,7 +17,8 @@ const SETTINGS: &str = "cpus = 4\nmemory = '4G'\nkeep = '3h'\nresources.gpu = ['
 fn the_invariants_hold_whatever_happens() {
     for seed in 0..150 {
         println!("seed {seed}");
-        let (world, rng) = (World::new(SETTINGS), Rng::with_seed(seed));
+        let mut rng = Rng::with_seed(seed);
+        let world = World::new(&format!("{SETTINGS}\n{}", pick(&mut rng, &["", "max_pause = '10m'"])));
         let mut chaos = Chaos { world, rng, oracle: Oracle::default() };
         for _ in 0..150 {
             let before = chaos.world.runner.ever_started.clone();
@@ -44,6 +45,8 @@ fn random_task(rng: &mut Rng) -> Value {
         ("priority", json!(rng.i32(-1..2))),
         ("locks", json!(pick(rng, &["a", "b"]))),
         ("needs", json!({"gpu": rng.u32(1..3)})),
+        ("pausable", json!(rng.bool())),
+        ("restartable", json!(true)),
         ("retries", json!(rng.u32(1..3))),
     ];
     for (field, value) in fields {
@@ -66,7 +69,7 @@ impl Chaos {
         let known = rng.choice(Vec::from_iter(world.disk.tasks.values())).map(|(task, ..)| task.header.clone());
         let running = rng.choice(Vec::from_iter(unpaused(world)));
         let outcome = pick(rng, &[Outcome::Success, Outcome::Success, Outcome::Exit]);
-        match (rng.u8(..28), known, running) {
+        match (rng.u8(..30), known, running) {
             (0..=3, ..) => {
                 let task = self.random_dependent();
                 self.submit(submission(&alice().owner, task));
@@ -122,12 +125,34 @@ impl Chaos {
                 world.restart();
             }
             (24..=25, ..) => world.wait(span(pick(rng, &["1s", "4m", "50m"]))),
+            (26, ..) => self.sample(Vec::new()),
+            (27, _, Some(id)) => self.crowd(Id(id)),
             _ => {
                 let task = submission(&pick(rng, &["alice", "bob"]).into(), random_task(rng));
                 self.submit(task);
                 self.world.settle();
             }
         }
+    }
+
+    /// The runner reports some outside load, and what throttling has cost.
+    fn sample(&mut self, crowded: Vec<AttemptId>) {
+        let Self { world, rng, .. } = self;
+        let throttled = world.runner.running.values().filter(|process| process.throttle.is_some());
+        let denied = throttled.map(|process| (process.attempt.id, span(pick(rng, &["0s", "1m", "2h"])))).collect();
+        let total = Usage { cpus: world.capacity().cpus, memory: world.capacity().memory };
+        let used = Usage { cpus: Cpus(pick(rng, &[0, 0, 1_000, 3_000])), memory: Size::ZERO };
+        world.scheduler.observe(&Node::local(), &Load { total, used, denied, crowded, ..Load::default() }, world.now);
+        world.settle();
+    }
+
+    /// The runner pauses a task for want of memory, and another task comes before it lets that go on.
+    fn crowd(&mut self, id: Id) {
+        let is_pausable = self.world.disk.tasks[&id].0.header.requirements.pausable != Some(false);
+        self.sample(Vec::from_iter(is_pausable.then_some(self.world.runner.running[&id].attempt.id)));
+        let task = submission(&alice().owner, random_task(&mut self.rng));
+        self.submit(task);
+        self.sample(Vec::new());
     }
 
     /// Lets work that takes several turns go on for some of them, and then perhaps fills the disk or kills the
@@ -206,6 +231,7 @@ impl Chaos {
             |job: &&Job| self.world.runner.ever_started.iter().all(|it| !job.tasks().contains(&it.task.0));
         let old = before.first().filter(is_unstarted);
         let key = old.and_then(|job| job.key.clone()).unwrap_or(format!("after {}", last_id(&self.world)));
+        let kept = BTreeSet::from_iter(self.world.disk.tasks.keys().copied());
         let mut job = self.random_job();
         (job["key"], job["defaults"]) = (json!(key), json!({"at": "2h"}));
         if let Some(old) = old.filter(|_| self.rng.bool()) {
@@ -221,7 +247,7 @@ impl Chaos {
         assert!(survivors.len() == 1 || survivors.is_empty() && old.is_none(), "{survivors:?} have the key");
         if let Some(new) = new.filter(|new| survivors.iter().any(|job| job.id == *new)) {
             assert_eq!(self.world.scheduler.queries(self.world.now).job(new).unwrap().counts.total(), size);
-            old.inspect(|old| self.oracle.replace(old.id, new));
+            old.inspect(|old| self.oracle.replace(old.id, new, &kept));
         }
     }
 
@@ -300,6 +326,7 @@ fn check(world: &World, started_before: &BTreeSet<AttemptId>) {
 /// Once the faults stop, every task comes to an end, and in time nothing is left of any.
 fn finish_everything(Chaos { world, oracle, .. }: &mut Chaos) {
     oracle.begin_event(world);
+    world.scheduler.observe(&Node::local(), &Load::default(), world.now);
     for id in Vec::from_iter(world.disk.tasks.keys().copied()) {
         let _ = world.operate_as(&Caller { admin: true, ..alice() }, Operation::Release, id.0);
     }

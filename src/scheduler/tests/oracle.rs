@@ -32,9 +32,10 @@ impl Oracle {
         self.jobs.extend(submission.job.as_ref().map(|_| (id, ids)));
     }
 
-    pub fn replace(&mut self, old: Id, new: Id) {
+    /// A task of the old job that was not `kept` any more has no dependents to hand over.
+    pub fn replace(&mut self, old: Id, new: Id, kept: &BTreeSet<Id>) {
         for (parent, _) in self.asked.values_mut().flatten() {
-            if *parent == old || self.jobs[&old].contains(parent) {
+            if *parent == old || (self.jobs[&old].contains(parent) && kept.contains(parent)) {
                 *parent = new;
             }
         }

@@ -14,6 +14,7 @@ mod limits;
 mod logs;
 mod notifications;
 mod refusals;
+mod restartable;
 mod root;
 mod service;
 mod storage;

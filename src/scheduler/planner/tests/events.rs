@@ -222,3 +222,30 @@ fn tasks_queued_before_any_node_is_known_count_at_their_sizes() {
     rig.planner.set_node(Node::local(), capacity, true);
     assert_eq!(rig.planner.backlog(rig.now).work, span("90m"));
 }
+
+#[test]
+fn a_paused_task_loses_only_the_slack_that_it_was_really_denied() {
+    let mut rig = Rig::new("cpus = 1");
+    rig.queue(7, "within = '1h'");
+    rig.pass("0m");
+    rig.add(8, "within = '1s'");
+    let mut sample = |denied: &str| {
+        rig.pass("10m");
+        let load = Load { denied: vec![(AttemptId::new(Id(1), 1), span(denied))], ..Load::default() };
+        rig.planner.observe(&Node::local(), &load, rig.now);
+        rig.planner.tolerance_left(Id(1), rig.now).unwrap()
+    };
+    assert_eq!(["10m", "0m", "4m", "1h"].map(&mut sample), ["50m", "50m", "46m", "36m"].map(span));
+    // It is due, and then late, only when the slack that it got back has gone too.
+    assert_eq!(rig.pass("36m"), []);
+    assert_eq!(rig.pass("1s"), [Decision::Late(Id(1))]);
+}
+
+#[test]
+fn a_task_that_has_stopped_does_not_start_again_while_another_is_still_stopping() {
+    let mut rig = Rig::new("cpus = 4\nresources.gpu = 3");
+    (0..3).for_each(|_| _ = rig.start(7, "restartable = true; needs.gpu = 1"));
+    assert_eq!(rig.add(8, "within = '1m'; needs.gpu = 2"), [Id(3), Id(2)].map(Decision::Preempt));
+    rig.finish(3, "1s", 1.0, "1M");
+    assert_eq!(rig.add(7, "restartable = true; needs.gpu = 1"), []);
+}

@@ -452,3 +452,19 @@ fn the_holder_of_a_lock_resumes_for_an_urgent_task_that_waits_for_it() {
         "#]],
     );
 }
+
+#[test]
+fn max_pause_takes_nothing_that_another_task_must_keep() {
+    check(
+        "cpus = 1
+         max_pause = '15m'
+         0m add batch --within 8h runs 1h
+         1m add alarm --within 10s --pausable false runs 20m",
+        expect![[r#"
+            0s start batch
+            1m pause batch
+            1m start alarm
+            21m resume batch
+        "#]],
+    );
+}

@@ -1,12 +1,12 @@
-//! The six invariants, each over random stories. A failure prints its seed and its story.
+//! What always holds, each over random stories. A failure prints its seed and its story.
 
 use fastrand::Rng;
 
 use super::story::{Played, Task, play, span};
 use crate::{
-    model::Duration,
+    model::{Duration, Requirements},
     scheduler::planner::{
-        constants::{NO_DEADLINE_SLACK, STARVED_AFTER},
+        constants::{NO_DEADLINE_SLACK, STARVED_AFTER, TRICKLE},
         rank::setback,
     },
 };
@@ -15,7 +15,8 @@ use crate::{
 fn for_all<T>(seeds: u64, story: impl Fn(&mut Rng) -> (String, T), holds: impl Fn(&Played, T) -> Result<(), String>) {
     for seed in 0..seeds {
         let (story, facts) = story(&mut Rng::with_seed(seed));
-        if let Err(fault) = holds(&play(&story), facts) {
+        let played = std::panic::catch_unwind(|| play(&story)).map_err(|_| "it panicked".into());
+        if let Err(fault) = played.and_then(|played| holds(&played, facts)) {
             panic!("seed {seed}: {fault}\n{story}");
         }
     }
@@ -34,7 +35,9 @@ fn starts_by(played: &Played, name: &str, bound: Duration) -> Result<(), String>
     ensure(start <= bound, || format!("{name} started at {start}, and not by {bound}"))
 }
 
-/// Tasks of every sort for a machine of 4 CPUs, 8G and 2 GPUs.
+const MACHINE: &str = "cpus = 4\nmemory = '8G'\nresources.gpu = 2\n";
+
+/// Tasks of every sort for `MACHINE`.
 fn medley(random: &mut Rng, count: usize) -> String {
     let task = |index| {
         let fields = [
@@ -44,29 +47,55 @@ fn medley(random: &mut Rng, count: usize) -> String {
             pick(random, &["", "", "", "--needs gpu=1", "--needs gpu=2"]),
             pick(random, &["", "", "", "--locks db"]),
             pick(random, &["", "--cap 10m", "--estimate 1s", "--priority 1"]),
+            pick(random, &["", "", "", "--pausable true", "--pausable false"]),
             pick(random, &["as alice", "as bob", "as carol"]),
         ];
-        format!("{}s add t{index} {} runs {}s\n", random.u32(1..7_200), fields.join(" "), random.u32(1..600))
+        // A trace has one size for all attempts, so a restartable task must state its size.
+        let is_restartable = !fields[1].is_empty() && !fields[2].is_empty() && random.bool();
+        let fields = format!("{} --restartable {is_restartable}", fields.join(" "));
+        format!("{}s add t{index} {fields} runs {}s\n", random.u32(1..7_200), random.u32(1..600))
     };
     (0..count).map(task).collect()
 }
 
+/// A medley, perhaps with a `max_pause` and with programs outside duly.
+fn eventful_medley(random: &mut Rng) -> String {
+    let mut story = format!("{}\n{}", pick(random, &["", "max_pause = '1m'"]), medley(random, 80));
+    for _ in 0..random.choice([0, 10]).unwrap() {
+        story += &format!("{}s load {}\n", random.u32(1..7_200), pick(random, &["0", "1", "2.5", "4"]));
+    }
+    story + "2h load 0"
+}
+
+/// Every moment at which some task changes speed.
+fn moments(played: &Played) -> impl Iterator<Item = Duration> {
+    played.tasks.iter().flat_map(|task| &task.trace.runs).flat_map(|run| [run.start, run.end])
+}
+
+fn speed(task: &Task, moment: Duration) -> f64 {
+    task.trace.runs.iter().find(|run| (run.start..run.end).contains(&moment)).map_or(0.0, |run| run.speed)
+}
+
+/// Whether it certainly has a process. A restartable task that is not running may be back in the queue.
+fn is_started(task: &Task, moment: Duration) -> bool {
+    let is_under_way = (task.start()..task.trace.runs.last().unwrap().end).contains(&moment);
+    speed(task, moment) > 0.0 || (is_under_way && !task.trace.requirements.restartable)
+}
+
+/// In thousandths of a CPU.
+fn granted<'a>(tasks: impl IntoIterator<Item = &'a Task>, moment: Duration) -> u32 {
+    tasks.into_iter().map(|task| (f64::from(task.trace.usage.cpus.0) * speed(task, moment)).round() as u32).sum()
+}
+
 #[test]
 fn what_runs_fits_the_budgets() {
-    let config = "cpus = 4\nmemory = '8G'\nresources.gpu = 2\ntiers.small = { users = ['carol'], max_cpus = 3 }\n";
+    let tier = "tiers.small = { users = ['carol'], max_cpus = 3 }\n";
     let holds = |played: &Played, ()| {
-        for moment in played.tasks.iter().flat_map(|task| &task.trace.runs).map(|run| run.start) {
-            let speed = |task: &Task| {
-                task.trace.runs.iter().find(|run| (run.start..run.end).contains(&moment)).map(|run| run.speed)
-            };
-            let holds = |task: &&Task| (task.start()..task.trace.runs.last().unwrap().end).contains(&moment);
-            let cpus = |owner: &str| -> u32 {
-                let owned = played.tasks.iter().filter(|task| task.owner.contains(owner));
-                owned.filter_map(|task| Some((f64::from(task.trace.usage.cpus.0) * speed(task)?).round() as u32)).sum()
-            };
-            let held = |amount: &dyn Fn(&Task) -> u64| -> u64 { played.tasks.iter().filter(holds).map(amount).sum() };
-            let fits = cpus("") <= 4_000
-                && cpus("carol") <= 3_000
+        for moment in moments(played) {
+            let started = played.tasks.iter().filter(|task| is_started(task, moment));
+            let held = |amount: &dyn Fn(&Task) -> u64| -> u64 { started.clone().map(amount).sum() };
+            let fits = granted(&played.tasks, moment) <= 4_000
+                && granted(played.tasks.iter().filter(|task| task.owner == "carol"), moment) <= 3_000
                 && held(&|task| task.trace.usage.memory.0) <= 8 << 30
                 && held(&|task| task.trace.requirements.needs.first().map_or(0, |need| need.1.into())) <= 2
                 && held(&|task| (task.owner == "bob" && !task.trace.requirements.locks.is_empty()).into()) <= 1;
@@ -74,7 +103,44 @@ fn what_runs_fits_the_budgets() {
         }
         Ok(())
     };
-    for_all(16, |random| (format!("{config}{}", medley(random, 80)), ()), holds);
+    for_all(16, |random| (format!("{MACHINE}{tier}{}", eventful_medley(random)), ()), holds);
+}
+
+#[test]
+fn a_slowed_task_keeps_its_floor() {
+    let holds = |played: &Played, ()| {
+        for task in &played.tasks {
+            let Requirements { pausable, within, needs, locks, .. } = &*task.trace.requirements;
+            let floor = match pausable {
+                Some(false) => 1.0,
+                None if within.is_none() || !needs.is_empty() || !locks.is_empty() => 0.5,
+                _ => continue,
+            };
+            let below = moments(played).find(|moment| is_started(task, *moment) && speed(task, *moment) < floor);
+            ensure(below.is_none(), || format!("{} is below its floor at {below:?}", task.name))?;
+        }
+        Ok(())
+    };
+    for_all(16, |random| (format!("{MACHINE}{}", eventful_medley(random)), ()), holds);
+}
+
+#[test]
+fn no_cpu_is_idle_while_a_task_is_slowed_for_another() {
+    let holds = |played: &Played, ()| {
+        for moment in moments(played) {
+            let idle = f64::from(4_000 - granted(&played.tasks, moment));
+            // Less than a trickle is not granted.
+            let could_use =
+                |task: &&Task| speed(task, moment) < 1.0 && idle >= TRICKLE * f64::from(task.trace.usage.cpus.0);
+            if let Some(task) = played.tasks.iter().filter(|task| is_started(task, moment)).find(could_use) {
+                return Err(format!("{} is slowed at {moment}, beside idle CPUs", task.name));
+            }
+        }
+        Ok(())
+    };
+    let story =
+        |random: &mut Rng| format!("{MACHINE}{}\n{}", pick(random, &["", "max_pause = '1m'"]), medley(random, 80));
+    for_all(16, |random| (story(random), ()), holds);
 }
 
 #[test]
@@ -174,14 +240,13 @@ fn a_task_in_time_does_not_wait_behind_a_backlog() {
 
 #[test]
 fn tasks_with_no_tolerance_keep_their_order_and_are_never_late() {
-    let config = "cpus = 4\nmemory = '8G'\nresources.gpu = 2\n";
     let story = |random: &mut Rng| {
         let needs = pick(random, &["", "--cpus 2", "--memory 3G", "--needs gpu=1"]);
         let task = |index| {
             let (arrival, command) = (random.u32(1..7_200), pick(random, &["short", "long"]));
             format!("{arrival}s add {command}{index} {needs} as dave runs {}s\n", 20 * command.len())
         };
-        (format!("{config}{}{}", String::from_iter((0..40).map(task)), medley(random, 40)), ())
+        (format!("{MACHINE}{}{}", String::from_iter((0..40).map(task)), medley(random, 40)), ())
     };
     let holds = |played: &Played, ()| {
         ensure(played.tasks.iter().all(|task| task.trace.requirements.within.is_some() || !task.trace.late), || {

@@ -4,5 +4,6 @@ mod events;
 mod giving_way;
 mod invariants;
 mod promotion;
+mod restarting;
 mod rules;
 mod story;
