@@ -72,7 +72,7 @@ pub struct Scheduler {
     /// Retention has begun on a batch of old tasks, and has not got through it.
     is_expiring: bool,
     /// By how much finished tasks may seem older than they are.
-    doubt: Duration,
+    age_error: Duration,
     storage: Storage,
 }
 
@@ -87,7 +87,7 @@ impl Scheduler {
             schedules: Schedules::default(),
             drained: Drained::default(),
             is_expiring: false,
-            doubt: Duration::ZERO,
+            age_error: Duration::ZERO,
             storage: Storage { spare: Size::MAX, is_exhausted: false },
         }
     }
@@ -126,8 +126,8 @@ impl Scheduler {
     }
 
     /// Keeps finished tasks and their keys this much longer, because steady time may have jumped by that at a reboot.
-    pub fn keep_longer(&mut self, doubt: Duration) {
-        (self.doubt, self.intake.keys.doubt) = (doubt, doubt);
+    pub fn keep_longer(&mut self, age_error: Duration) {
+        (self.age_error, self.intake.keys.age_error) = (age_error, age_error);
     }
 
     /// Answered by `Action::Submitted`: in this turn, unless the job is large.
@@ -288,7 +288,7 @@ impl Scheduler {
         }
         operations.step(lifecycle, attempts, now);
         intake.keys.expire(lifecycle, now);
-        self.is_expiring = retention::step(settings.keep + self.doubt, lifecycle, now);
+        self.is_expiring = retention::step(settings.keep + self.age_error, lifecycle, now);
     }
 
     /// Fires schedules, moves tasks whose time or dependencies have come, ages the queues and admits.
@@ -332,7 +332,7 @@ impl Scheduler {
     }
 
     fn housekeeping(&self) -> Option<SteadyTime> {
-        retention::next_due(self.settings.keep + self.doubt, &self.lifecycle.tasks)
+        retention::next_due(self.settings.keep + self.age_error, &self.lifecycle.tasks)
             .into_iter()
             .chain(self.intake.keys.next_due())
             .min()
@@ -363,7 +363,7 @@ fn carry_out(decision: Decision, lifecycle: &mut Lifecycle, attempts: &mut Attem
         Decision::Start(id, placement) => attempts.start(id, placement, lifecycle, now),
         Decision::Pace(id) | Decision::Preempt(id) if is_active => attempts.set_pace(id, lifecycle, now),
         Decision::GaveWay(to) => lifecycle.out.act(Action::Count(Metric::GaveWay { to })),
-        Decision::Crowded(id) if is_active => lifecycle.tell_crowded(id, now),
+        Decision::Crowded(id) if is_active => lifecycle.notify_crowded(id, now),
         Decision::Promote(id) if is_queued => lifecycle.promote(id),
         Decision::Late(id) if is_queued || is_active => lifecycle.mark_late(id, now),
         Decision::Waited(id) if is_queued => lifecycle.warn(id, now),

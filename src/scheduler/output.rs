@@ -42,7 +42,7 @@ pub enum Action {
     /// A task or a job has finished or become blocked.
     Ended(Id),
     /// To be stored as an event in the same commit.
-    Tell(Box<Notice>),
+    Notify(Box<Notice>),
     Count(Metric),
 }
 

@@ -29,7 +29,7 @@ pub struct Fields {
     #[arg(long)]
     key: Option<String>,
 
-    /// How long its start can wait, such as 30s or 4h; with a long one it waits for a quiet machine
+    /// How long it can be delayed, such as 30s or 4h; with a long one it waits for a quiet machine
     #[arg(long, short, value_name = "DURATION", help_heading = WHEN)]
     within: Option<Duration>,
     /// Not before: 10m, 18:30, "2027-03-01 18:30" or RFC 3339
@@ -44,10 +44,10 @@ pub struct Fields {
     /// Only once these have ended, however they end
     #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = WHEN)]
     after_any: Vec<crate::model::Id>,
-    /// Never pause it for an urgent task
+    /// Never slow it for another task
     #[arg(long, help_heading = WHEN)]
     no_pause: bool,
-    /// Let urgent tasks pause it, even with a lock or a schedule
+    /// Let other tasks slow it to a trickle, even where it would keep half its speed
     #[arg(long, conflicts_with = "no_pause", help_heading = WHEN)]
     pausable: bool,
     /// Let it be stopped and queued again when a due task needs its memory or resources

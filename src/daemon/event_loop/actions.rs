@@ -55,7 +55,7 @@ impl Core {
                 runners.signal(&node, Request::SweepLogs(sweep), outbox);
             }
             Action::Ended(id) => watchers.wake(id),
-            Action::Tell(notice) => self.events.add(notice, outbox, self.now.steady),
+            Action::Notify(notice) => self.events.add(notice, outbox, self.now.steady),
             Action::Count(metric) => self.metrics.count(metric),
         }
     }

@@ -70,7 +70,7 @@ impl Attempts {
         for Attempt { id, .. } in self.active.values().filter(|attempt| attempt.placement.node == *node) {
             let lost_after = lifecycle.candidate(id.task).requirements.lost_after;
             self.deadlines.extend(lost_after.map(|patience| (now.steady + patience, *id, node.clone())));
-            lifecycle.tell(id.task, Topic::Silent, format!("is on node {node}, which has gone silent"), now);
+            lifecycle.notify(id.task, Topic::Silent, format!("is on node {node}, which has gone silent"), now);
         }
     }
 
@@ -214,7 +214,7 @@ fn move_elsewhere(id: Id, node: &Node, end: &End, lifecycle: &mut Lifecycle, now
     lifecycle.set(id, lifecycle.entering(id, State::Waiting, now));
     lifecycle.unsettle(id);
     let cause = end.message.as_deref().unwrap_or_default();
-    lifecycle.tell(id, Topic::Moved, format!("could not start on node {node}, and goes to another: {cause}"), now);
+    lifecycle.notify(id, Topic::Moved, format!("could not start on node {node}, and goes to another: {cause}"), now);
     true
 }
 
@@ -246,7 +246,7 @@ fn conclude(id: Id, end: &End, lifecycle: &mut Lifecycle, now: Now) {
     }
     lifecycle.set(id, new);
     if state == State::Failed || topic != Topic::Failed {
-        lifecycle.tell(id, topic, detail, now);
+        lifecycle.notify(id, topic, detail, now);
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Keys {
     /// How many the sweep that is under way has yet to reach. It goes from the last to the first.
     unswept: usize,
     /// By how much keys may seem older than they are.
-    pub doubt: Duration,
+    pub age_error: Duration,
 }
 
 impl Keys {
@@ -80,7 +80,7 @@ impl Keys {
 
     /// When to look at the key again, if it is still good.
     fn good_until(&self, key: &Key, tasks: &Tasks, now: Now) -> Option<SteadyTime> {
-        let young = Some(key.created + SHORTEST_LIFE + self.doubt).filter(|end| now.steady < *end);
+        let young = Some(key.created + SHORTEST_LIFE + self.age_error).filter(|end| now.steady < *end);
         young.or(is_kept(key, tasks).then(|| now.steady + SHORTEST_LIFE))
     }
 

@@ -46,7 +46,7 @@ impl Schedules {
             Ok(schedule) => self.insert(Recurring { schedule, firings }),
             // It stays in the store, and is tried again at the next start.
             Err(fault) => {
-                tell(&owner, &name, Topic::Refused, format!("cannot fire: {fault}"), lifecycle, now);
+                notify(&owner, &name, Topic::Refused, format!("cannot fire: {fault}"), lifecycle, now);
                 self.broken.insert((owner, name));
             }
         }
@@ -230,14 +230,14 @@ impl Recurring {
             }
             Some(_) => return self.firings.pending = true,
         };
-        tell(&self.schedule.submission.owner, &self.schedule.name, topic, detail, lifecycle, now);
+        notify(&self.schedule.submission.owner, &self.schedule.name, topic, detail, lifecycle, now);
     }
 
     fn start(&mut self, lifecycle: &mut Lifecycle, now: Now, submit: impl Submit) {
         self.firings.pending = false;
         if let Err(refusal) = self.submit(lifecycle, now, submit) {
             let detail = format!("could not submit its job: {refusal}");
-            tell(&self.schedule.submission.owner, &self.schedule.name, Topic::Refused, detail, lifecycle, now);
+            notify(&self.schedule.submission.owner, &self.schedule.name, Topic::Refused, detail, lifecycle, now);
         }
     }
 
@@ -264,9 +264,9 @@ impl Recurring {
     }
 }
 
-fn tell(owner: &Owner, name: &str, topic: Topic, detail: String, lifecycle: &mut Lifecycle, now: Now) {
+fn notify(owner: &Owner, name: &str, topic: Topic, detail: String, lifecycle: &mut Lifecycle, now: Now) {
     let (owner, schedule) = (owner.clone(), Some(name.into()));
     lifecycle
         .out
-        .act(Action::Tell(Notice { at: now.wall, owner, topic, task: None, job: None, schedule, detail }.into()));
+        .act(Action::Notify(Notice { at: now.wall, owner, topic, task: None, job: None, schedule, detail }.into()));
 }

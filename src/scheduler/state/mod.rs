@@ -345,7 +345,7 @@ impl Lifecycle {
         self.set(id, Progress { late: true, ..self.progress(id) });
         self.out.act(Action::Count(Metric::Late));
         let within = self.tasks.get(id).and_then(|entry| entry.requirements.within).unwrap_or(Duration::ZERO);
-        self.tell(
+        self.notify(
             id,
             Topic::Late,
             format!("is late: its tolerance of {within} has run out, and it will still run"),
@@ -360,26 +360,26 @@ impl Lifecycle {
             Some(within) => (Topic::AtRisk, format!("is expected to miss its tolerance of {within}")),
             None => (Topic::Waiting, format!("has been queued for {}", (now.steady - progress.since).rounded())),
         };
-        self.tell(id, topic, detail, now);
+        self.notify(id, topic, detail, now);
     }
 
-    pub fn tell_crowded(&mut self, id: Id, now: Now) {
+    pub fn notify_crowded(&mut self, id: Id, now: Now) {
         let detail = "is paused until there is memory for it; with `--memory` it would wait in the queue instead";
-        self.tell(id, Topic::Crowded, detail.into(), now);
+        self.notify(id, Topic::Crowded, detail.into(), now);
     }
 
     /// For a task that the planner does not have, or has dropped.
     pub fn hold_unfit(&mut self, id: Id, fault: &str, now: Now) {
         self.set(id, self.entering(id, State::Held, now));
-        self.tell(id, Topic::Held, format!("is held: it {fault}"), now);
+        self.notify(id, Topic::Held, format!("is held: it {fault}"), now);
     }
 
-    pub fn tell(&mut self, id: Id, topic: Topic, detail: String, now: Now) {
+    pub fn notify(&mut self, id: Id, topic: Topic, detail: String, now: Now) {
         let entry = self.tasks.get(id).expect("only known tasks are told of");
         let (owner, job) = (entry.owner.clone(), entry.job(id));
         let run = job.and_then(|job| self.tasks.jobs.get(&job)).filter(|entry| entry.job.periodic);
         let schedule = run.and_then(|entry| entry.job.name.clone());
         let notice = Notice { at: now.wall, owner, topic, task: Some(id), job, schedule, detail };
-        self.out.act(Action::Tell(notice.into()));
+        self.out.act(Action::Notify(notice.into()));
     }
 }

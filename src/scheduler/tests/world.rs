@@ -142,7 +142,7 @@ impl World {
                 Action::Start(attempt) => self.launch(*attempt),
                 Action::Throttle(_, id, throttle) => running.get_mut(&id.task).unwrap().throttle = throttle,
                 Action::Cancel(_, id) => running.get_mut(&id.task).unwrap().cancelled = true,
-                Action::Tell(notice) => self.notices.push(*notice),
+                Action::Notify(notice) => self.notices.push(*notice),
                 Action::RemoveLogs(_) | Action::SweepLogs(..) | Action::Ended(_) | Action::Count(_) => {}
             }
         }
