@@ -73,7 +73,8 @@ task_spec! {
     after_any: Vec<Reference>,
     /// Idempotency key: the same submission returns the same id and adds nothing.
     key: String,
-    /// Whether urgent tasks may pause it. Default: true, but false with `locks` or a schedule.
+    /// False: it is never slowed for another task. True: it may go down to a trickle. By default a task keeps half its
+    /// speed if it has no `within`, has `needs` or `locks`, or comes from a schedule, and otherwise a trickle.
     pausable: bool,
     /// Whether it may be stopped and queued again when a due task needs its memory or resources. Default: false.
     restartable: bool,

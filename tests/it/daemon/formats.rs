@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::harness::Daemon;
 
 const CONFIG: &str = "cpus = 4\nkeep = '36500d'\n[resources]\ngpu = 2";
-const FIXTURES: [&str; 2] = ["format-1", "format-1-full"];
+const FIXTURES: [&str; 3] = ["format-1", "format-1-full", "format-2"];
 
 fn read(fixture: &str, file: &str) -> Vec<u8> {
     fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture).join(file)).unwrap()
