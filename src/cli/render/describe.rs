@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 
 use super::output::{Table, joined, screen};
 use crate::{
-    model::{Cause, Counts, Duration, Outcome, Queue, State, WallTime, printable},
+    model::{Cause, Counts, Duration, Id, Outcome, Queue, State, WallTime, printable},
     protocol::api::{AttemptView, TaskView},
 };
 
@@ -82,11 +82,12 @@ fn remark(task: &TaskView, now: WallTime) -> String {
         [first, second, _, ..] => format!("{first}, {second}, …"),
         tasks => joined(tasks, ", "),
     };
+    let tasks = |ids: &[Id]| format!("task{} {}", if ids.len() == 1 { "" } else { "s" }, some(ids));
     let whom = |by: &[_], outside| match (by, outside) {
         ([], true) => "other programs".into(),
         ([], false) => "other tasks".into(),
-        (_, true) => format!("{} and other programs", some(by)),
-        (_, false) => some(by),
+        (_, true) => format!("{} and other programs", tasks(by)),
+        (_, false) => tasks(by),
     };
     let since = |attempt: &AttemptView| format!("since {}", task.paused_at.unwrap_or(attempt.started_at).brief(now));
     match (task.state, task.attempts.last(), cause, task.start_by) {

@@ -119,7 +119,8 @@ pub fn task(
     }
     // The scheduler forgets when a task that has ended started, but not how much tolerance it had used by then.
     let last_start = attempts.last().filter(|_| progress.state.has_ended()).map(|attempt| attempt.started_at);
-    let start_by = start_by.or(last_start.zip(spec.within).map(|(start, within)| start + within - progress.delay));
+    let start_by = start_by
+        .or(last_start.zip(spec.within).map(|(start, within)| (start - progress.delay).max(submitted_at) + within));
     // The store was read after the scheduler was asked, and may know more than fits its answer.
     let attempts = attempts.into_iter().filter(|attempt| attempt.id.number <= progress.attempts).map(|mut past| {
         past.end.take_if(|_| progress.state.is_active() && past.id.number == progress.attempts);

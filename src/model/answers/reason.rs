@@ -71,6 +71,9 @@ pub enum Cause {
         needed: Cpus,
         free: Cpus,
         holders: Vec<Id>,
+        /// It would take CPUs from the holders, but they rank before it or are at their least speed.
+        #[serde(default)]
+        is_due: bool,
     },
     Memory {
         needed: Size,
@@ -152,6 +155,8 @@ impl Reason {
             _ => {}
         }
         let tense = |time| if time > now { "ends" } else { "ended" };
+        // For a task that is running, the time at which its tolerance ends depends on how its speed goes on.
+        let start_by = start_by.filter(|_| !matches!(self.cause, Cause::Slowed { .. } | Cause::Lending));
         outlook.extend(start_by.map(|time| format!("Its tolerance {} at {}.", tense(time), time.brief(now))));
         format!("{}\n{}", self.cause.sentence(now), outlook.join(" ")).trim_end().into()
     }
@@ -205,8 +210,12 @@ impl Cause {
                 percent(used),
                 percent(threshold)
             ),
-            Self::Cpus { needed, free, holders } => {
-                short(format!("{needed} CPU{}", if *needed == Cpus::ONE { "" } else { "s" }), free.to_string(), holders)
+            Self::Cpus { needed, free, holders, is_due } => {
+                let needed = format!("{needed} CPU{}", if *needed == Cpus::ONE { "" } else { "s" });
+                let (they, floor) =
+                    (if holders.len() == 1 { "That" } else { "They" }, "cannot be slowed any further for it");
+                short(needed, free.to_string(), holders)
+                    + &if *is_due { format!(" {they} {floor}.") } else { String::new() }
             }
             Self::Memory { needed, free, holders } => short(format!("{needed} of memory"), free.to_string(), holders),
             Self::Resource { name, needed, free, holders } => {

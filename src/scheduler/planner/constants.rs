@@ -8,8 +8,9 @@ use crate::model::Duration;
 pub const NO_DEADLINE_SLACK: Duration = Duration::seconds(4 * 3_600);
 /// A running task keeps its CPUs unless another's claim is this many times stronger, so that tasks seldom swap.
 pub const INERTIA: u64 = 4;
-/// A late task that went first would make others late. So it gets a new tolerance, this many times its first...
-pub const SETBACK_FACTOR: f64 = 24.0;
+/// A late task that went first would make others late. So it gets a new tolerance, this many times its first, with which
+/// an urgent task still takes CPUs from tasks that have no tolerance...
+pub const SETBACK_FACTOR: f64 = 12.0;
 /// ...but no more than this, which bounds its lateness.
 pub const LONGEST_SETBACK: Duration = Duration::DAY;
 /// A task that has outwaited its rank is starved once tasks that were queued after it have run for this long.
@@ -23,6 +24,8 @@ pub const GRACE: Duration = Duration(50_000);
 pub const SHORTEST_LEAD: Duration = Duration::SECOND;
 /// A task that will not get all its CPUs is due in time to run slowly for this many times its estimate.
 pub const SLOWDOWN_MARGIN: f64 = 2.0;
+/// A slowed task's delay is stored each time that it has used this part of its tolerance, so a restart forgets no more.
+pub const DELAY_STORED_EVERY: f64 = 1.0 / 16.0;
 /// What a task is taken to run for when nothing is known.
 pub const UNKNOWN_RUN_TIME: Duration = Duration::MINUTE;
 /// A backlog that has lasted this long, and will last as long again, is overload rather than a burst.

@@ -99,7 +99,7 @@ impl Planner {
             Shortage::Slots => Cause::Slots { limit: machine.capacity.slots },
             Shortage::Cpus => {
                 let holders = holders(&|task| task.throttle.unwrap_or(task.wanted()).0.into());
-                Cause::Cpus { needed: demand.cpus, free: machine.free(), holders }
+                Cause::Cpus { needed: demand.cpus, free: machine.free(), holders, is_due: check.group.urgency.is_due() }
             }
             Shortage::Memory => {
                 let free =

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     Decision, Planner,
+    constants::DELAY_STORED_EVERY,
     rank::{Urgency, is_deferrable},
+    started::Clock,
 };
 use crate::{
     model::{Cause, Cpus, Duration, Id, Load, Node, Now, SteadyTime, Usage},
@@ -31,12 +33,8 @@ impl Planner {
                 self.running.update(attempt.task, now.steady, |task| (task.memory, task.lending) = (memory, lending));
             }
         }
-        // A throttled task runs at full speed while CPUs are idle, and then loses less slack than was assumed.
         for (attempt, denied) in &load.denied {
-            self.running.update(attempt.task, now.steady, |task| {
-                let refund = std::mem::take(&mut task.clock.unmeasured) - *denied;
-                (task.clock.delay, task.clock.worked) = (task.clock.delay - refund, task.clock.worked + refund);
-            });
+            self.correct_delay(attempt.task, *denied, now.steady);
         }
         self.set_crowded(node, load.crowded.iter().map(|attempt| attempt.task).collect(), now.steady);
 
@@ -49,6 +47,23 @@ impl Planner {
         if gauge.displaced != displaced {
             self.running.changed.insert(node);
         }
+    }
+
+    /// A throttled task runs at full speed while CPUs are idle, and then loses less slack than was assumed.
+    fn correct_delay(&mut self, id: Id, denied: Duration, now: SteadyTime) {
+        let Some(task) = self.running.get(id) else { return };
+        let Clock { delay, worked, unmeasured, .. } = task.clock_at(now);
+        let refund = unmeasured - denied;
+        let step = |tolerance: Duration, delay: Duration| {
+            delay.min(tolerance).0 / tolerance.scaled(DELAY_STORED_EVERY).0.max(1)
+        };
+        let has_stepped = |tolerance| step(tolerance, delay - unmeasured) != step(tolerance, delay - refund);
+        // A paused task needs no record: its delay follows from when it was paused.
+        if task.speed() > 0.0 && task.tolerance().is_some_and(has_stepped) {
+            self.decisions.push(Decision::Pace(id));
+        }
+        self.running
+            .update(id, now, |task| task.clock = Clock { worked: worked + refund, ..Clock::new(delay - refund, now) });
     }
 
     fn set_crowded(&mut self, node: usize, crowded: BTreeSet<Id>, now: SteadyTime) {

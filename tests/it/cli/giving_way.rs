@@ -9,14 +9,14 @@ fn a_slowed_task_says_how_much_and_for_whom() {
          1
          2
          $ duly ls | grep '^ *1 '; duly why 1 | head -1; duly show 1 | head -2; duly status | grep slowed
-         1 urgent running at 50% for 2 gate end
+         1 urgent running at 50% for task 2 gate end
          Running at 50% of its speed: it gives way to task 2.
          Task 1: running
          Running at 50% of its speed: it gives way to task 2.
          slowed 1 task, giving up 1 of the CPUs
          $ duly add --within 1s --cpus 1 -- gate end; duly ls | grep '^ *1 '; duly why 1 | head -1
          3
-         1 urgent paused for 3, 2 since … gate end
+         1 urgent paused for tasks 3, 2 since … gate end
          Paused: it gives way to tasks 3 and 2.",
     );
 }

@@ -249,3 +249,17 @@ fn a_task_that_has_stopped_does_not_start_again_while_another_is_still_stopping(
     rig.finish(3, "1s", 1.0, "1M");
     assert_eq!(rig.add(7, "restartable = true; needs.gpu = 1"), []);
 }
+
+#[test]
+fn the_delay_of_a_slowed_task_is_recorded_now_and_then_for_a_restart() {
+    let mut rig = Rig::new("cpus = 2");
+    rig.start(7, "within = '16h'; cpus = 2");
+    rig.add(8, "within = '1s'");
+    let sample = |_| {
+        rig.pass("50m");
+        let load = Load { denied: vec![(AttemptId::new(Id(1), 1), span("25m"))], ..Load::default() };
+        rig.planner.observe(&Node::local(), &load, rig.now);
+        rig.pass("0m").contains(&Decision::Pace(Id(1)))
+    };
+    assert_eq!([(); 5].map(sample), [false, false, true, false, true]);
+}

@@ -468,3 +468,24 @@ fn max_pause_takes_nothing_that_another_task_must_keep() {
         "#]],
     );
 }
+
+#[test]
+fn a_late_urgent_task_still_goes_before_tasks_with_no_tolerance() {
+    check(
+        "cpus = 2
+         0m add plain times 2 runs 50m
+         1m add alarm --within 4m times 2 runs 10m
+         2m why alarm2",
+        expect![[r#"
+            0s start plain1
+            0s start plain2
+            1m slow plain1 to 50%
+            1m slow plain2 to 50%
+            1m start alarm1
+            2m why alarm2: Queued: it needs 1 CPU, with 0 free; the rest is held by tasks 3, 1 and 2. They cannot be slowed any further for it. It is expected to start at about 00:03:00.
+            11m start alarm2 (late)
+            21m resume plain1
+            21m resume plain2
+        "#]],
+    );
+}
