@@ -45,7 +45,7 @@ impl Prometheus {
 
 /// Work that succeeds, fails, is capped, is late and is blocked, with some in each of the three queues.
 fn mixed_load(daemon: &Daemon) {
-    let wide = daemon.add(json!({ "command": gate("go"), "cpus": "all" }));
+    let wide = daemon.add(json!({ "command": gate("go"), "cpus": "all", "pausable": false }));
     let late = daemon.add(json!({ "command": "true", "within": "1ms" }));
     until("a task is late", || daemon.task(late).late.then_some(()));
     daemon.add(json!({ "command": "true", "within": "4h" }));
