@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub fn cost() {
-    let (daemon, size) = (Daemon::with(NO_PEAK), rig::size(1000));
+    let (daemon, size) = (Daemon::with(&format!("max_running = 2000\n{NO_PEAK}")), rig::size(1000));
     let task = json!({ "command": "sleep 1h; true", "cpus": 2.0 / size as f64, "memory": "4M", "within": "10h" });
     daemon.write("job", &job(size, |_| task.clone()));
     daemon.run("submit job");

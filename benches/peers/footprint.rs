@@ -29,8 +29,8 @@ pub fn queued() {
 pub fn idle() {
     let (daemon, watch) = (Daemon::new(), Duration::from_millis(rig::size(10_000) as u64));
     daemon.run("run -- true");
-    // Threads that served that request linger for ten seconds.
-    thread::sleep(watch.mul_f64(1.2));
+    // The store's backup follows after ten seconds, and the threads that write it linger for ten more.
+    thread::sleep(watch.mul_f64(2.3));
     let count = |of_sled| -> u64 {
         let threads = daemon.pids().into_iter().flat_map(sleeps);
         threads.filter(|(name, _)| name.starts_with("sled") == of_sled).map(|(_, sleeps)| sleeps).sum()

@@ -19,6 +19,7 @@ use tokio::{
 
 use super::{App, Role, call::Call, export, import};
 use crate::{
+    daemon::process::service,
     model::Size,
     protocol::paths,
     store::{EXPORT, Store},
@@ -63,6 +64,7 @@ async fn refresh(app: &Arc<App>, backup: &Backup) {
             Ok(()) => *exported = sequence,
             Err(error) => log::warn!("cannot renew the backup in {}: {error:#}", app.store.folder().display()),
         }
+        spawn_blocking(service::return_memory);
     }
 }
 

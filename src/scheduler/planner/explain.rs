@@ -47,7 +47,8 @@ impl Planner {
     fn explain_queued(&self, check: &AdmissionCheck) -> Option<Cause> {
         let (shares, nodes, account) = (&self.running.shares, &self.running.nodes, check.group.account);
         let (requirements, head) = (&check.task.requirements, self.queues.head(check.task.group)?);
-        let reservations = self.reservations.iter().take_while(|kept| ![check.key.id, head.id()].contains(&kept.task));
+        let reservations =
+            self.reservations.iter().take_while(|kept| ![check.key.id(), head.id()].contains(&kept.task));
         let reservations = Vec::from_iter(reservations.filter(|kept| self.queues.get(kept.task).is_some()).cloned());
         let mut rankings = Rankings::default();
         let verdict = check.verdict(&reservations, &mut rankings);
@@ -61,7 +62,7 @@ impl Planner {
             }
         }
         Some(match verdict {
-            Ok(_) if head.id() == check.key.id => Cause::Starting,
+            Ok(_) if head.id() == check.key.id() => Cause::Starting,
             Ok(_) => Cause::Behind { task: head.id() },
             Err(Obstacle::Short(..) | Obstacle::Reserved(_))
                 if check.share == Share::Over && self.queues.owners.len() > 1 =>

@@ -43,7 +43,7 @@ impl Planner {
         let (mut forecast, groups) = (self.copy(now), self.first_groups(most, now.steady));
         let mut tasks = Vec::new();
         for group in &groups {
-            tasks.extend(self.queues[*group].tasks.iter().take(2 * most / groups.len()).map(|key| key.id));
+            tasks.extend(self.queues[*group].tasks.iter().take(2 * most / groups.len()).map(|key| key.id()));
         }
         tasks.into_iter().for_each(|id| forecast.add(self, id, 1.0));
         forecast
@@ -56,9 +56,9 @@ impl Planner {
         let (mut forecast, each) = (self.copy(now), FORECAST_TASKS / groups.len());
         for group in groups {
             let tasks = &self.queues[group].tasks;
-            let sample = Vec::from_iter(tasks.iter().map(|key| key.id).take_while(|other| *other != id).take(each));
+            let sample = Vec::from_iter(tasks.iter().map(|key| key.id()).take_while(|other| *other != id).take(each));
             // Ids rise with submission, so they tell roughly how far along its group the task is.
-            let (first, last) = (tasks.first()?.id.0, tasks.last()?.id.0);
+            let (first, last) = (tasks.first()?.id().0, tasks.last()?.id().0);
             let along = if group == task.group {
                 id.0.abs_diff(first) as f64 / last.abs_diff(first).max(1) as f64
             } else {
@@ -91,10 +91,10 @@ impl Planner {
         let mut forecast = self.copy(now);
         for key in groups.iter().flat_map(|group| self.queues[*group].tasks.iter().take(FORECAST_TASKS / groups.len()))
         {
-            forecast.add(self, key.id, 1.0);
-            forecast
-                .awaited
-                .extend((!self.queues[key.id].warned && !self.queues.group_of(key.id).key.told).then_some(key.id));
+            forecast.add(self, key.id(), 1.0);
+            forecast.awaited.extend(
+                (!self.queues[key.id()].warned && !self.queues.group_of(key.id()).key.told).then_some(key.id()),
+            );
         }
         let awaited = forecast.awaited.clone();
         let expected = if awaited.is_empty() { BTreeMap::new() } else { forecast.run() };

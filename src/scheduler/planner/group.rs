@@ -22,9 +22,10 @@ pub type GroupId = u32;
 pub struct Queued {
     pub requirements: Arc<Requirements>,
     pub history_key: HistoryKey,
-    /// Its job, or itself.
-    pub job: Id,
-    pub path: Duration,
+    /// How far its id is past its job's; zero outside a job.
+    pub offset: u32,
+    /// The longest remaining path in its job, in seconds.
+    pub path: f32,
     pub since: SteadyTime,
     /// When it would have started on an empty machine: tolerances count from here.
     pub origin: SteadyTime,
@@ -64,11 +65,11 @@ impl GroupKey {
     }
 
     /// Brings the task's estimate and the magnitudes up to date.
-    pub fn estimate(&mut self, id: Id, task: &mut Queued, expected: Expectation) {
+    pub fn estimate(&mut self, task: &mut Queued, expected: Expectation) {
         let Requirements { cap, estimate, memory, ref locks, .. } = *task.requirements;
         task.estimate = expected.run.or(expected.rough_run.filter(|_| cap.is_some())).unwrap_or_default();
         // A job's tasks keep the order of their paths, and a lock's the order submitted.
-        let length = match task.job == id && locks.is_empty() {
+        let length = match task.offset == 0 && locks.is_empty() {
             true if self.urgency == Urgency::Due => expected.rough_run,
             true => estimate.or(cap),
             false => None,
@@ -85,8 +86,8 @@ impl GroupKey {
             Some(tolerance) => task.origin + tolerance,
             None => SteadyTime::MAX,
         };
-        let path = if task.requirements.locks.is_empty() { task.path } else { Duration::ZERO };
-        SortKey { latest_start, job: task.job, path: Reverse(path), id }
+        let path = if task.requirements.locks.is_empty() { task.path.to_bits() } else { 0 };
+        SortKey { latest_start, job: Id(id.0 - u64::from(task.offset)), path: Reverse(path), offset: task.offset }
     }
 }
 
@@ -114,13 +115,21 @@ impl Hash for Constraints {
     }
 }
 
-/// The order inside a group.
+/// The order inside a group. Like `Queued`, it is kept small because there may be millions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortKey {
     pub latest_start: SteadyTime,
-    pub job: Id,
-    pub path: Reverse<Duration>,
-    pub id: Id,
+    /// Its job, or itself.
+    job: Id,
+    /// The bits of numbers that are not negative are in the same order as the numbers.
+    path: Reverse<u32>,
+    offset: u32,
+}
+
+impl SortKey {
+    pub fn id(&self) -> Id {
+        Id(self.job.0 + u64::from(self.offset))
+    }
 }
 
 /// The first task of a group, in the order among one owner's groups.
@@ -154,6 +163,6 @@ impl Head {
     }
 
     pub fn id(&self) -> Id {
-        self.key.id
+        self.key.id()
     }
 }

@@ -195,11 +195,12 @@ impl Planner {
             magnitudes: [0; 2],
             told: if within.is_some() { late } else { warned },
         };
-        let (job, origin, estimate) = (job.unwrap_or(id), since - delay, Duration::ZERO);
+        let (offset, path) = (job.map_or(0, |job| (id.0 - job.0) as u32), path.as_seconds() as f32);
+        let (origin, estimate) = (since - delay, Duration::ZERO);
         let task = Queued {
             requirements,
             history_key,
-            job,
+            offset,
             path,
             since,
             origin,
@@ -221,7 +222,7 @@ impl Planner {
 
     fn insert(&mut self, id: Id, mut task: Queued, mut key: GroupKey) {
         let expected = self.expect_queued(id, key.account, &task);
-        key.estimate(id, &mut task, expected);
+        key.estimate(&mut task, expected);
         // The holders of its locks become due with it.
         let holders = self.queues.locks.holders(key.account, &task.requirements.locks);
         let nodes = Vec::from_iter(holders.map(|(_, holder)| self.running[holder].node));

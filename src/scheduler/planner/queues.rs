@@ -96,7 +96,7 @@ impl Queues {
     pub fn head(&self, group: GroupId) -> Option<Head> {
         let Group { key, tasks, width } = self.groups.get(group as usize)?.as_ref()?;
         let first = *tasks.first()?;
-        let run = Some(self[first.id].estimate).filter(|run| *run > Duration::ZERO).unwrap_or(UNKNOWN_RUN_TIME);
+        let run = Some(self[first.id()].estimate).filter(|run| *run > Duration::ZERO).unwrap_or(UNKNOWN_RUN_TIME);
         Some(Head::new(group, key, first, run.scaled(width.count())))
     }
 
@@ -157,8 +157,8 @@ impl Queues {
         let take_all = |group: &&mut Group| group.key.cpus == Some(Cpus::ALL) && group.width != widest;
         for Group { key, tasks, width } in self.groups.iter_mut().flatten().filter(take_all) {
             for sort_key in tasks.iter() {
-                self.workloads.count(key, widest, *sort_key, self.tasks[sort_key.id].estimate, 1);
-                self.workloads.count(key, *width, *sort_key, self.tasks[sort_key.id].estimate, -1);
+                self.workloads.count(key, widest, *sort_key, self.tasks[sort_key.id()].estimate, 1);
+                self.workloads.count(key, *width, *sort_key, self.tasks[sort_key.id()].estimate, -1);
             }
             *width = widest;
         }

@@ -70,7 +70,7 @@ impl Reservation {
         }
         then.add(demand);
         let has_no_deadline = urgency == Urgency::NoDeadline;
-        Self { task: check.key.id, node, at, then, has_no_deadline, is_behind_urgent, holders }
+        Self { task: check.key.id(), node, at, then, has_no_deadline, is_behind_urgent, holders }
     }
 
     /// What another task would keep from this one, unless it will have ended in time.
