@@ -33,6 +33,7 @@ use crate::model::Node;
 
 pub fn main(options: Options) -> Result<()> {
     logging::start();
+    service::limit_spare_memory();
     let options = options.absolute()?;
     if options.check {
         return options.settings().map(drop);

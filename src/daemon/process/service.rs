@@ -92,6 +92,17 @@ pub fn report(states: &[NotifyState]) {
     }
 }
 
+/// Stops the allocator from raising its thresholds after a large request. Each thread's heap would then keep up to
+/// 64 MiB that `return_memory` cannot reach.
+pub fn limit_spare_memory() {
+    // SAFETY: they take no pointers, and lock the allocator themselves.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 /// Gives the system back the memory that a large piece of work has freed.
 pub fn return_memory() {
     // SAFETY: it takes no pointers, and locks the allocator itself.
