@@ -20,7 +20,8 @@ const NOTE_SIGNALS: &str = "trap 'touch signalled' CONT";
 
 fn busy_rig() -> Rig {
     let mut rig = Rig::start_after(&format!("taskset -pc {} $$ >/dev/null", sched_getcpu().unwrap()));
-    rig.begin_shell(SPIN, |_| {});
+    // Moving to another cgroup can undo the confinement, so the rival fills whatever CPUs it has.
+    rig.begin_shell(&format!("for cpu in $(seq $(nproc)); do {SPIN} & done; wait"), |_| {});
     rig
 }
 
