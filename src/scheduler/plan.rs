@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{intake::staging::UNKNOWN_RUN_TIME, replay::Replay};
+use super::{planner::UNKNOWN_RUN_TIME, replay::Replay};
 use crate::model::{
     Capacity, Cpus, Duration, MAX_MEMORY, NewTask, Node, Peak, Plan, PlannedTask, Refusal, Requirements, Settings,
     Size, Submission, Target, WallTime, check_memory,

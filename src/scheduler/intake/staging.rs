@@ -12,12 +12,10 @@ use crate::{
     scheduler::{
         CHUNK,
         output::{Accepted, Action, Metric, Ticket},
+        planner::UNKNOWN_RUN_TIME,
         state::{Lifecycle, budget::EDGES_PER_TASK},
     },
 };
-
-/// The run time assumed, in a job's longest paths, for a task about which nothing is known.
-pub const UNKNOWN_RUN_TIME: Duration = Duration::MINUTE;
 
 /// Each earlier task or job that is depended on, with the delay that it has had so far.
 pub type Earlier = BTreeMap<Id, Duration>;

@@ -44,7 +44,7 @@ use rustc_hash::FxBuildHasher;
 use self::{
     allocations::Allocations,
     check::Grant,
-    constants::{OVERLOAD, UNKNOWN_RUN_TIME},
+    constants::OVERLOAD,
     group::{Constraints, GroupId, GroupKey, Queued},
     queues::Queues,
     rank::{Urgency, is_deferrable, is_urgent, late_after},
@@ -53,6 +53,7 @@ use self::{
     workload::{Resource, resources},
 };
 pub use self::{
+    constants::UNKNOWN_RUN_TIME,
     forecast::{Expected, Forecast},
     messages::*,
 };
